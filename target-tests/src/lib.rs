@@ -1,0 +1,1 @@
+//! Subjects for Weaver's own tests, in buggy and fixed pairs.

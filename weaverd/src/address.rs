@@ -1,0 +1,57 @@
+//! Addresses in the traced process, as opposed to addresses in its ELF files.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// An address as an ELF file states it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileAddress(pub u64);
+
+/// An ELF file mapped into the traced process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    /// Where the file is.
+    pub path: PathBuf,
+    /// Run-time address less file address.
+    pub bias: u64,
+    /// The run-time addresses that its segments span.
+    pub range: Range<u64>,
+}
+
+impl Module {
+    /// The file address of a run-time address, if it lies in this module.
+    pub fn file_address(&self, address: u64) -> Option<FileAddress> {
+        self.range.contains(&address).then(|| FileAddress(address - self.bias))
+    }
+
+    /// The run-time address of a file address.
+    pub fn runtime_address(&self, address: FileAddress) -> u64 {
+        address.0 + self.bias
+    }
+}
+
+/// A thread's general registers, in the order of their x86 encoding.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Registers {
+    pub rax: u64,
+    pub rcx: u64,
+    pub rdx: u64,
+    pub rbx: u64,
+    pub rsp: u64,
+    pub rbp: u64,
+    pub rsi: u64,
+    pub rdi: u64,
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
+    pub r11: u64,
+    pub r12: u64,
+    pub r13: u64,
+    pub r14: u64,
+    pub r15: u64,
+    pub rflags: u64,
+    pub rip: u64,
+    pub fs_base: u64,
+}

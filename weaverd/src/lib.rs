@@ -1,0 +1,5 @@
+//! The controller: runs a program under ptrace and decides which of its threads runs.
+#![deny(unsafe_code)]
+
+pub mod address;
+pub mod search;

@@ -1,0 +1,3 @@
+//! The `weaverd` command.
+
+fn main() {}

@@ -1,0 +1,5 @@
+//! Chooses schedules. Pure: it sees logical threads and logged steps, never a process.
+
+mod schedule;
+
+pub use schedule::{Schedule, Segment, ThreadId};
