@@ -2,4 +2,7 @@
 #![deny(unsafe_code)]
 
 pub mod address;
+pub mod debuginfo;
 pub mod search;
+#[allow(unsafe_code)]
+mod sys;
