@@ -1,4 +1,24 @@
 //! Finds, explains and replays thread-interleaving bugs in unmodified code.
+//!
+//! Mark a test with [`#[weaver::test]`](macro@test) to search the interleavings of whatever
+//! threads it starts, or give each thread's part to [`interleave`]. Both run under plain
+//! `cargo test`, given the `weaverd` command.
+//!
+//! One thread runs at a time, so results are sequentially consistent: Weaver does not find bugs
+//! that need a weak memory ordering.
+#![allow(clippy::question_mark, reason = "nanoserde's derived code trips it")]
 
+mod check;
+mod interleave;
+mod options;
 #[doc(hidden)]
 pub mod protocol;
+mod result;
+#[doc(hidden)]
+pub mod session;
+
+pub use check::{TestReturn, check, observe};
+pub use interleave::{Interleave, Returned, interleave};
+pub use options::Options;
+pub use result::{Panic, Role, RunResult};
+pub use weaver_macros::test;

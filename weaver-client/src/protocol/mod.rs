@@ -1,5 +1,11 @@
 //! What the client and `weaverd` say to each other.
 
 mod call;
+mod message;
+mod wire;
 
 pub use call::{CHANNEL_FD, CHANNEL_VARIABLE, Call, Op};
+pub use message::{
+    Answer, Failure, Reply, SERVING_VARIABLE, SearchKind, SearchRequest, SearchResult,
+};
+pub use wire::{Message, VERSION, WireError, decode, encode};

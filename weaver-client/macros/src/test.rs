@@ -1,0 +1,60 @@
+//! Expands `#[weaver::test]`.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use venial::{Attribute, Error, Item};
+
+use crate::options;
+
+pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
+    let options = options::expand(arguments)?;
+    let item = venial::parse_item(item)?;
+    let Item::Function(mut function) = item else {
+        return Err(Error::new_at_tokens(item, "`#[weaver::test]` goes on a function"));
+    };
+    if let Some(keyword) = &function.qualifiers.tk_async {
+        let message = "a Weaver test cannot be `async`; build the runtime in its body and call \
+                       `block_on`, so that the runtime's threads are searched too";
+        return Err(Error::new_at_span(keyword.span(), message));
+    }
+    if !function.params.is_empty() {
+        return Err(Error::new_at_tokens(&function.params, "a Weaver test takes no arguments"));
+    }
+    if let Some(generics) = &function.generic_params {
+        return Err(Error::new_at_tokens(generics, "a Weaver test cannot be generic"));
+    }
+    if let Some(twice) = function.attributes.iter().find(|attribute| is_named(attribute, "test")) {
+        return Err(Error::new_at_tokens(twice, "remove this: `#[weaver::test]` makes the test"));
+    }
+
+    // The body keeps the function's name, which is what its frames show in a report.
+    let attributes = test_attributes(&std::mem::take(&mut function.attributes));
+    let visibility = function.vis_marker.take();
+    let name = &function.name;
+    Ok(quote! {
+        #attributes
+        #visibility fn #name() {
+            #function
+            ::weaver::check(#options, #name).assert_passed();
+        }
+    })
+}
+
+/// `#[test]` and the user's own attributes. The test is ignored where Weaver cannot run.
+pub(crate) fn test_attributes(own: &[Attribute]) -> TokenStream {
+    let mut attributes = quote!(#[::core::prelude::v1::test]);
+    attributes.extend(own.iter().map(ToTokens::to_token_stream));
+    if !own.iter().any(|attribute| is_named(attribute, "ignore")) {
+        attributes.extend(quote! {
+            #[cfg_attr(
+                not(all(target_os = "linux", target_arch = "x86_64", not(miri))),
+                ignore = "Weaver runs on Linux x86_64 only"
+            )]
+        });
+    }
+    attributes
+}
+
+fn is_named(attribute: &Attribute, name: &str) -> bool {
+    attribute.get_single_path_segment().is_some_and(|segment| segment == name)
+}

@@ -1,0 +1,88 @@
+//! The messages.
+
+use nanoserde::{DeJson, SerJson};
+
+use crate::{Options, Panic};
+
+/// Set in a traced test that `weaverd serve` launched, whose answers an untraced copy awaits.
+pub const SERVING_VARIABLE: &str = "WEAVER_SERVING";
+
+/// The payload of [`Op::Search`](super::Op::Search).
+#[derive(Clone, Debug, Default, PartialEq, SerJson, DeJson)]
+pub struct SearchRequest {
+    /// The options in the test's source.
+    pub options: Options,
+    /// Who decides which thread runs.
+    pub kind: SearchKind,
+}
+
+/// Who decides which thread runs.
+#[derive(Clone, Debug, Default, PartialEq, SerJson, DeJson)]
+pub enum SearchKind {
+    /// The search strategies.
+    #[default]
+    Explore,
+    /// As `Explore`, for one of many searches that make up a check. A failure is neither shrunk,
+    /// explained nor saved.
+    Trial,
+    /// The test, by the plan in this encoded message.
+    Directed(String),
+}
+
+/// What [`Op::Search`](super::Op::Search) ends with.
+#[derive(Clone, Debug, Default, PartialEq, SerJson, DeJson)]
+pub struct SearchResult {
+    /// The kind of failure, as in the JSON record, if there was one.
+    pub failure: Option<String>,
+    /// The report of the failure, or what the pass covered.
+    pub report: String,
+    /// What a user must be told even of a pass, such as that no second thread ran.
+    pub warning: Option<String>,
+    /// Executions up to and including the first failure.
+    pub executions: u64,
+    /// Wall time up to the same moment.
+    pub seconds: f64,
+    /// Whether a stated, bounded space was exhausted.
+    pub complete: bool,
+    /// The token that replays the failure.
+    pub replay: Option<String>,
+    /// Preemptions in the reported schedule.
+    pub preemptions: Option<u64>,
+    /// The panics of the failing execution.
+    pub panics: Vec<Panic>,
+    /// Each distinct payload of [`Op::Observe`](super::Op::Observe).
+    pub observations: Vec<String>,
+    /// An encoded message from whatever drove a directed search.
+    pub directed: Option<String>,
+}
+
+/// The payload of [`Op::Finish`](super::Op::Finish) when an execution failed.
+#[derive(Clone, Debug, Default, PartialEq, SerJson, DeJson)]
+pub struct Failure {
+    /// Each role that panicked, in the order of the roles.
+    pub panics: Vec<Panic>,
+}
+
+impl From<Panic> for Failure {
+    fn from(panic: Panic) -> Self {
+        Failure { panics: vec![panic] }
+    }
+}
+
+/// The payload of [`Op::Tell`](super::Op::Tell): how delegated work ended.
+#[derive(Clone, Debug, PartialEq, SerJson, DeJson)]
+pub enum Answer {
+    /// It returned this encoded message.
+    Returned(String),
+    /// It panicked with this text.
+    Panicked(String),
+}
+
+/// What `weaverd serve` writes for each line that it reads.
+#[derive(Clone, Debug, PartialEq, SerJson, DeJson)]
+pub enum Reply {
+    /// The traced copy's next answer.
+    Answer(Answer),
+    /// Weaver could not do its job, for this reason.
+    Error(String),
+}
