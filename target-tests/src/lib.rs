@@ -1,1 +1,3 @@
 //! Subjects for Weaver's own tests, in buggy and fixed pairs.
+
+pub mod support;

@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 pub mod address;
+pub mod cli;
 pub mod debuginfo;
 pub mod search;
 #[allow(unsafe_code)]

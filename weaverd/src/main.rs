@@ -1,3 +1,5 @@
 //! The `weaverd` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    weaverd::cli::main()
+}

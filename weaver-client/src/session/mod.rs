@@ -17,10 +17,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use panics::{cannot_run, catch};
 pub use race::race;
 
-use crate::{Role, RunResult};
 use crate::protocol::{
     Answer, Failure, Message, Op, SERVING_VARIABLE, SearchRequest, SearchResult, decode, encode,
 };
+use crate::{Role, RunResult};
 
 /// Whether Weaver can run on this platform.
 pub const SUPPORTED: bool = cfg!(all(target_os = "linux", target_arch = "x86_64", not(miri)));

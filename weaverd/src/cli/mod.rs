@@ -1,0 +1,9 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    eprintln!("error: this build of weaverd has no commands");
+    ExitCode::from(2)
+}
