@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use gimli::{Dwarf, DwarfPackage, DwoId, LittleEndian};
 use object::{Architecture, Object, ObjectSection, ObjectSegment};
 
-use super::{CompileUnit, Reader, Symbol};
+use super::unwind::UnwindTables;
+use super::{CompileUnit, Reader, Symbol, Type};
 use crate::address::FileAddress;
 use crate::sys::map_file;
 
@@ -38,6 +39,8 @@ pub struct DebugFile {
     dwarf: OnceLock<Arc<Dwarf<Reader>>>,
     package: OnceLock<Option<DwarfPackage<Reader>>>,
     pub(super) symbols: OnceLock<Vec<Symbol>>,
+    pub(super) statics: OnceLock<Vec<(FileAddress, Type)>>,
+    pub(super) unwind_tables: OnceLock<Option<UnwindTables>>,
     pub(super) units: OnceLock<Vec<CompileUnit>>,
     pub(super) context: OnceLock<Option<Mutex<addr2line::Context<Reader>>>>,
 }
@@ -61,6 +64,8 @@ impl DebugFile {
             dwarf: OnceLock::new(),
             package: OnceLock::new(),
             symbols: OnceLock::new(),
+            statics: OnceLock::new(),
+            unwind_tables: OnceLock::new(),
             units: OnceLock::new(),
             context: OnceLock::new(),
         }));
@@ -71,6 +76,14 @@ impl DebugFile {
     /// Where the file is.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether it is the C or C++ runtime.
+    pub fn is_system(&self) -> bool {
+        let name = self.path.file_name().unwrap_or_default().as_bytes();
+        let libraries =
+            ["libc.so", "libm.so", "libpthread.so", "libgcc_s.", "libstdc++.", "ld-linux"];
+        libraries.iter().any(|library| name.starts_with(library.as_bytes()))
     }
 
     /// Its sections, segments and relocations.

@@ -25,6 +25,8 @@ pub struct Frame {
     pub function: Option<String>,
     /// Where in it.
     pub location: Option<Location>,
+    /// Whether it is in a system library, or in no file at all.
+    pub system: bool,
 }
 
 impl DebugFile {
@@ -65,6 +67,7 @@ impl DebugFile {
             location: frame.location.and_then(|location| {
                 Some(Location { file: location.file?.into(), line: location.line? })
             }),
+            system: false,
         };
         Some(std::iter::from_fn(|| frames.next().ok().flatten()).map(convert).collect())
     }

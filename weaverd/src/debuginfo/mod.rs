@@ -4,16 +4,30 @@
 //! `'static`. Each table is built on first use. Damaged debug info reads as absent.
 
 mod die;
+mod expression;
 mod file;
 mod frames;
+mod names;
+mod naming;
 mod symbols;
+mod target;
+mod types;
 mod units;
+mod unwind;
+mod variables;
 
 pub use die::Die;
+pub use expression::Place;
 pub use file::{DebugFile, LoadError};
 pub use frames::{Frame, Location};
+pub use names::short_name;
+pub use naming::Named;
 pub use symbols::{Symbol, demangle};
+pub use target::{Memory, Target};
+pub use types::{Field, Layout, Shape, Type};
 pub use units::{CompileUnit, Detail};
+pub use unwind::Activation;
+pub use variables::Variable;
 
 /// The one reader type.
 pub type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use gimli::{DebugInfoOffset, UnitHeader};
+use gimli::{DebugInfoOffset, UnitHeader, UnitOffset};
 use object::Object;
 
 use super::{DebugFile, Die, Reader, Unit};
@@ -20,11 +20,29 @@ pub enum Detail {
     Full,
 }
 
+impl Detail {
+    /// What a report lacks at this level, and how to get it back.
+    pub fn remedy(self) -> Option<String> {
+        let lost = match self {
+            Detail::Nothing => "is stripped, so function names, source lines and variables",
+            Detail::Symbols => "has no debug info, so source lines and variables",
+            Detail::Lines => "has line tables only, so the names of variables",
+            Detail::Full => return None,
+        };
+        let strip = if self == Detail::Lines { "" } else { " and `strip = false`" };
+        Some(format!(
+            "The program {lost} are missing. Put `debug = true`{strip} under `[profile.dev]` or \
+             `[profile.release]` in Cargo.toml; for C or C++, compile with -g."
+        ))
+    }
+}
+
 /// One compilation unit.
 pub struct CompileUnit {
     file: &'static DebugFile,
     header: UnitHeader<Reader>,
     lines: OnceLock<Option<gimli::Unit<Reader>>>,
+    namespaces: OnceLock<Vec<(UnitOffset, Option<&'static str>)>>,
     split: OnceLock<Option<(gimli::Dwarf<Reader>, gimli::Unit<Reader>)>>,
 }
 
@@ -55,6 +73,17 @@ impl CompileUnit {
         Die::at(self, self.entries()?.header.root_offset())
     }
 
+    /// The top-level namespace, which in Rust is the crate, that an entry is declared in.
+    pub(super) fn namespace_of(&'static self, offset: UnitOffset) -> Option<&'static str> {
+        let starts = self.namespaces.get_or_init(|| {
+            let start = |die: Die| {
+                (die.entry().offset(), die.name().filter(|_| die.tag() == gimli::DW_TAG_namespace))
+            };
+            self.root().iter().flat_map(Die::children).map(start).collect()
+        });
+        starts[..starts.partition_point(|(start, _)| *start <= offset)].last()?.1
+    }
+
     /// The file that it is part of.
     pub fn file(&self) -> &'static DebugFile {
         self.file
@@ -69,6 +98,7 @@ impl DebugFile {
                 file: self,
                 header,
                 lines: OnceLock::new(),
+                namespaces: OnceLock::new(),
                 split: OnceLock::new(),
             };
             self.dwarf().units().map_while(Result::ok).map(unit).collect()
