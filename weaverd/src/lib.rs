@@ -4,6 +4,8 @@
 pub mod address;
 pub mod cli;
 pub mod debuginfo;
+pub mod replay;
+pub mod report;
 pub mod search;
 #[allow(unsafe_code)]
 mod sys;

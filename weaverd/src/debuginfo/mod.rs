@@ -11,6 +11,8 @@ mod names;
 mod naming;
 mod symbols;
 mod target;
+#[cfg(test)]
+mod tests;
 mod types;
 mod units;
 mod unwind;

@@ -1,0 +1,204 @@
+//! The replay token: a schedule, and enough about its execution to notice a different one.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use data_encoding::BASE32_DNSSEC;
+
+use crate::search::{Schedule, Segment, ThreadId};
+
+const VERSION: u32 = 1;
+
+const LIBTEST: u64 = 1;
+const WHOLE_PROGRAM: u64 = 2;
+const HAS_PATIENCE: u64 = 4;
+const HAS_SEARCH: u64 = 8;
+
+/// One execution of one search. It holds no addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Token {
+    /// Who runs when.
+    pub schedule: Schedule,
+    /// Which of the test's searches, from 0.
+    pub search: u32,
+    /// Whether the program was launched as a libtest binary.
+    pub libtest: bool,
+    /// Whether the search ran from the first spawn to the exit.
+    pub whole_program: bool,
+    /// A digest of the program's code.
+    pub build: u16,
+    /// For each segment, a digest of the kinds of step that it took.
+    pub checks: Vec<u8>,
+}
+
+/// Why some text is not a token.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    /// It does not begin like one.
+    #[error("this is not a replay token: copy the word that starts with `w1-` from the report")]
+    NotAToken,
+    /// Another version of Weaver made it.
+    #[error(
+        "this token has format {0}, and this weaverd reads format {VERSION}: use the weaverd that \
+         made it, or search again"
+    )]
+    Version(u32),
+    /// Its checksum does not match.
+    #[error("this token is garbled or cut short: copy all of it from the report again")]
+    Garbled,
+}
+
+impl Token {
+    fn numbers(&self) -> Vec<u64> {
+        let schedule = &self.schedule;
+        let flag = |bit, set| if set { bit } else { 0 };
+        let flags = flag(LIBTEST, self.libtest)
+            | flag(WHOLE_PROGRAM, self.whole_program)
+            | flag(HAS_PATIENCE, schedule.patience.is_some())
+            | flag(HAS_SEARCH, self.search > 0);
+        let mut numbers = vec![flags, self.build.into(), schedule.seed];
+        numbers.extend(schedule.patience);
+        numbers.extend((self.search > 0).then_some(u64::from(self.search)));
+        for (at, segment) in schedule.segments.iter().enumerate() {
+            let stalls = !segment.stall.is_zero();
+            let check = self.checks.get(at).copied().unwrap_or_default();
+            let head = u64::from(segment.thread.0) << 9 | u64::from(stalls) << 8 | u64::from(check);
+            numbers.extend([head, segment.steps]);
+            numbers.extend(stalls.then(|| segment.stall.as_nanos().try_into().unwrap_or(u64::MAX)));
+        }
+        numbers
+    }
+
+    fn from_numbers(numbers: &[u64]) -> Option<Token> {
+        let ([flags, build, seed], rest) = numbers.split_first_chunk()?;
+        let mut rest = rest.iter().copied();
+        let mut token = Token {
+            schedule: Schedule { seed: *seed, ..Schedule::default() },
+            libtest: flags & LIBTEST != 0,
+            whole_program: flags & WHOLE_PROGRAM != 0,
+            build: (*build).try_into().ok()?,
+            ..Token::default()
+        };
+        if flags & HAS_PATIENCE != 0 {
+            token.schedule.patience = Some(rest.next()?);
+        }
+        if flags & HAS_SEARCH != 0 {
+            token.search = rest.next()?.try_into().ok()?;
+        }
+        while let Some(head) = rest.next() {
+            let (thread, steps) = (ThreadId((head >> 9).try_into().ok()?), rest.next()?);
+            let stall = Duration::from_nanos(if head & 1 << 8 != 0 { rest.next()? } else { 0 });
+            token.schedule.segments.push(Segment { thread, steps, stall });
+            token.checks.push(head as u8);
+        }
+        Some(token)
+    }
+}
+
+fn checksum(body: &[u8]) -> [u8; 3] {
+    let [first, second, third, _] = crc32fast::hash(body).to_le_bytes();
+    [first, second, third]
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = Vec::new();
+        for number in self.numbers() {
+            leb128::write::unsigned(&mut bytes, number).map_err(|_| fmt::Error)?;
+        }
+        bytes.extend(checksum(&bytes));
+        write!(f, "w{VERSION}-{}", BASE32_DNSSEC.encode(&bytes))
+    }
+}
+
+impl FromStr for Token {
+    type Err = TokenError;
+
+    fn from_str(text: &str) -> Result<Token, TokenError> {
+        // A terminal may have wrapped it.
+        let text = text.split_whitespace().collect::<String>().to_ascii_lowercase();
+        let parts = text.strip_prefix('w').and_then(|rest| rest.split_once('-'));
+        let (version, body) = parts.ok_or(TokenError::NotAToken)?;
+        match version.parse().map_err(|_| TokenError::NotAToken)? {
+            VERSION => decode(body).ok_or(TokenError::Garbled),
+            other => Err(TokenError::Version(other)),
+        }
+    }
+}
+
+fn decode(text: &str) -> Option<Token> {
+    let bytes = BASE32_DNSSEC.decode(text.as_bytes()).ok()?;
+    let (mut body, _) = bytes.split_last_chunk().filter(|(body, sum)| checksum(body) == **sum)?;
+    let mut numbers = Vec::new();
+    while !body.is_empty() {
+        numbers.push(leb128::read::unsigned(&mut body).ok()?);
+    }
+    Token::from_numbers(&numbers)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    pub fn arbitrary(random: &mut Rng) -> Token {
+        let number = |random: &mut Rng| random.u64(..) >> random.u32(..64);
+        let segment = |random: &mut Rng| Segment {
+            thread: ThreadId(number(random) as u16),
+            steps: number(random),
+            stall: Duration::from_nanos(number(random) * u64::from(random.bool())),
+        };
+        let segments: Vec<_> = (0..random.usize(..6)).map(|_| segment(random)).collect();
+        Token {
+            checks: segments.iter().map(|_| random.u8(..)).collect(),
+            search: random.u32(..3),
+            libtest: random.bool(),
+            whole_program: random.bool(),
+            build: random.u16(..),
+            schedule: Schedule {
+                seed: number(random),
+                patience: random.bool().then(|| number(random)),
+                segments,
+            },
+        }
+    }
+
+    #[test]
+    fn tokens_round_trip_and_damage_is_noticed() {
+        let mut random = Rng::with_seed(1);
+        for _ in 0..5000 {
+            let token = arbitrary(&mut random);
+            let text = token.to_string();
+            assert_eq!(text.parse().as_ref(), Ok(&token));
+            let damaged = crate::replay::mutate(&text, &mut random);
+            if let Ok(read) = String::from_utf8_lossy(&damaged).parse::<Token>() {
+                assert_eq!(read, token, "{text} was misread");
+            }
+        }
+    }
+
+    #[test]
+    fn any_body_with_a_good_checksum_is_read_or_refused() {
+        let mut random = Rng::with_seed(2);
+        for _ in 0..5000 {
+            let mut bytes: Vec<u8> = (0..random.usize(..24)).map(|_| random.u8(..)).collect();
+            bytes.extend(checksum(&bytes));
+            match format!("w1-{}", BASE32_DNSSEC.encode(&bytes)).parse::<Token>() {
+                Ok(token) => assert_eq!(token.to_string().parse(), Ok(token)),
+                Err(error) => assert_eq!(error, TokenError::Garbled),
+            }
+        }
+    }
+
+    #[test]
+    fn each_mistake_has_its_own_error() {
+        let text = Token::default().to_string();
+        assert_eq!("./program".parse::<Token>(), Err(TokenError::NotAToken));
+        assert_eq!(text.replacen('1', "2", 1).parse::<Token>(), Err(TokenError::Version(2)));
+        assert_eq!(text[..text.len() - 2].parse::<Token>(), Err(TokenError::Garbled));
+        let wrapped = format!(" {}\n{}", &text[..6], text[6..].to_uppercase());
+        assert_eq!(wrapped.parse(), Ok(Token::default()));
+    }
+}

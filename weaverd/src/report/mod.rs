@@ -1,0 +1,24 @@
+//! Results as data, and their forms: terminal, JSON, JUnit, HTML and GitHub annotations.
+
+mod annotations;
+mod finding;
+mod html;
+mod json;
+mod junit;
+mod outputs;
+mod record;
+mod rows;
+mod sources;
+mod terminal;
+mod text;
+mod trace;
+
+pub use annotations::annotations;
+pub use finding::{Event, EventKind, Finding, Stack, Verdict};
+pub use outputs::{Outputs, WriteError};
+pub(crate) use outputs::{folder_of, write_atomically};
+pub use record::{Covered, Record, Status};
+pub use sources::Sources;
+pub use terminal::terminal;
+pub use text::{Style, printable, shell_line};
+pub(crate) use text::{count, list, place};

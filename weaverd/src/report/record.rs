@@ -1,0 +1,136 @@
+//! The result of one test or program.
+
+use super::{Finding, count};
+
+/// What Weaver did with one test or program.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// The test or program.
+    pub name: String,
+    /// Wall time up to the first failure, or to the end.
+    pub seconds: f64,
+    /// How much was explored.
+    pub covered: Covered,
+    /// How it ended.
+    pub status: Status,
+    /// Things that the user should know, such as a saved schedule that no longer applies.
+    pub notes: Vec<String>,
+}
+
+/// How much a search explored.
+#[derive(Clone, Debug, Default)]
+pub struct Covered {
+    /// Executions up to and including the first failure.
+    pub executions: u64,
+    /// How many of them were different interleavings.
+    pub distinct: u64,
+    /// The most threads in one execution.
+    pub threads: usize,
+    /// Whether every schedule within `bound` was run.
+    pub complete: bool,
+    /// The number of preemptions up to which the search was exhaustive.
+    pub bound: Option<usize>,
+    /// Executions that were given up before their end.
+    pub abandoned: u64,
+    /// False for a plain test, a script or a replay, where one interleaving is expected.
+    pub searched: bool,
+}
+
+/// How a test ended.
+#[derive(Clone, Debug, Default)]
+pub enum Status {
+    /// Nothing was found.
+    #[default]
+    Pass,
+    /// A bug was found.
+    Failed(Box<Finding>),
+    /// It was not run, for this reason.
+    Skipped(String),
+    /// Weaver could not do its job, for this reason.
+    Error(String),
+}
+
+impl Record {
+    /// The failure, if there was one.
+    pub fn finding(&self) -> Option<&Finding> {
+        match &self.status {
+            Status::Failed(finding) => Some(finding),
+            _ => None,
+        }
+    }
+
+    /// `pass`, `skipped`, `error`, or the kind of failure.
+    pub fn verdict(&self) -> &'static str {
+        match &self.status {
+            Status::Pass => "pass",
+            Status::Failed(finding) => finding.verdict.name(),
+            Status::Skipped(_) => "skipped",
+            Status::Error(_) => "error",
+        }
+    }
+
+    /// Reasons to trust a pass less than it seems to deserve.
+    pub fn warnings(&self) -> Vec<String> {
+        let covered = &self.covered;
+        let mut warnings = Vec::new();
+        if !matches!(self.status, Status::Pass) || !covered.searched {
+            return warnings;
+        }
+        let emptiness = if covered.threads < 2 {
+            Some(
+                "No second thread ran, so there was nothing to interleave. Start the threads \
+                 inside the code under test.",
+            )
+        } else if covered.distinct < 2 {
+            Some(
+                "Only one interleaving was seen, so this pass says no more than a plain run. Check \
+                 that the threads overlap and share data, and that the budget allows a search.",
+            )
+        } else {
+            None
+        };
+        warnings.extend(emptiness.map(str::to_owned));
+        if covered.abandoned > 0 {
+            let abandoned = count(covered.abandoned, "execution");
+            warnings.push(format!("Gave up on {abandoned} that did not end; raise the budget."));
+        }
+        warnings
+    }
+
+    /// The record's notes and its finding's.
+    pub(super) fn all_notes(&self) -> impl Iterator<Item = &String> {
+        self.notes.iter().chain(self.finding().into_iter().flat_map(|finding| &finding.notes))
+    }
+
+    /// What was covered, or how soon the failure came.
+    pub(super) fn summary(&self) -> String {
+        let Covered { executions, distinct, threads, complete, bound, searched, .. } = self.covered;
+        let (run, time) = (count(executions, "execution"), format!("{:.2} s", self.seconds));
+        match &self.status {
+            Status::Skipped(reason) | Status::Error(reason) => reason.clone(),
+            Status::Failed(finding) => {
+                let mut summary = finding.verdict.name().to_owned();
+                if finding.token.is_some() {
+                    summary +=
+                        &format!(" with {}", count(finding.preemptions as u64, "preemption"));
+                }
+                summary.extend(searched.then(|| format!(", found in {run} ({time})")));
+                summary
+            }
+            Status::Pass if !searched && executions > 1 => format!("{run} in {time}"),
+            Status::Pass if !searched => time,
+            Status::Pass => {
+                let within = bound.map(|bound| count(bound as u64, "preemption"));
+                let extent = match (complete, within) {
+                    (true, None) => "exhaustive".to_owned(),
+                    (true, Some(within)) => format!("exhaustive up to {within}"),
+                    (false, None) => "not exhaustive".to_owned(),
+                    (false, Some(within)) => format!("exhaustive only up to {within}"),
+                };
+                let (distinct, threads) =
+                    (count(distinct, "interleaving"), count(threads as u64, "thread"));
+                format!("{distinct} of {threads} in {run} ({time}); {extent}")
+            }
+        }
+    }
+}
