@@ -115,7 +115,7 @@ fn a_file_says_what_it_lacks() {
         assert_eq!(file.detail(), detail, "{command}");
         assert!(detail.remedy().unwrap().contains("`debug = true`"));
         if detail > Detail::Nothing {
-            let frame = file.frames(symbol(file, "deposit").address).remove(0);
+            let frame = file.frames(symbol(file, "deposit").address).pop().unwrap();
             assert_eq!(short_name(&frame.function.unwrap()), "deposit");
             assert_eq!(frame.location.is_some(), detail == Detail::Lines);
         }
