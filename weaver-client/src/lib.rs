@@ -9,8 +9,10 @@
 #![allow(clippy::question_mark, reason = "nanoserde's derived code trips it")]
 
 mod check;
+mod directed;
 mod interleave;
 mod options;
+mod position;
 #[doc(hidden)]
 pub mod protocol;
 mod result;
@@ -18,7 +20,15 @@ mod result;
 pub mod session;
 
 pub use check::{TestReturn, check, observe};
+pub use directed::{
+    BlockingAnswer, BlockingProxy, Breakpoint, Checkpoint, Hit, Intercepted, Interceptor, Place,
+    Script, Scripts, Status, Stop, Sweep, SweepOptions, TestThread, ThreadMonitor, ThreadRef,
+    Unreachable, Unresolved, direct, functions_of, lines_of, scripts, sweep, try_direct,
+};
+#[doc(hidden)]
+pub use directed::{Group, check_return};
 pub use interleave::{Interleave, Returned, interleave};
 pub use options::Options;
+pub use position::{Call, CodePosition, ParsePositionError};
 pub use result::{Panic, Role, RunResult};
-pub use weaver_macros::test;
+pub use weaver_macros::{proxy, test, threaded};

@@ -5,6 +5,7 @@ use std::fmt;
 
 use nanoserde::{DeJson, SerJson};
 
+use crate::directed::Payloads;
 use crate::protocol::SearchResult;
 use crate::session;
 
@@ -56,7 +57,7 @@ impl fmt::Display for Panic {
 /// What a search found. It displays as the report.
 #[derive(Clone, Debug)]
 #[must_use = "a failure goes unnoticed unless the result is checked"]
-pub struct RunResult(SearchResult);
+pub struct RunResult(pub(crate) SearchResult, pub(crate) Payloads);
 
 impl RunResult {
     /// Whether every execution passed.
@@ -118,7 +119,7 @@ impl RunResult {
 #[doc(hidden)]
 impl From<SearchResult> for RunResult {
     fn from(result: SearchResult) -> Self {
-        RunResult(result)
+        RunResult(result, Payloads::default())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the client and `weaverd` say to each other.
 
 mod call;
+pub mod directed;
 mod message;
 mod wire;
 

@@ -14,6 +14,7 @@ use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+pub(crate) use panics::describe;
 pub use panics::{cannot_run, catch};
 pub use race::race;
 
@@ -111,7 +112,7 @@ pub(crate) fn announce(result: &SearchResult) {
     }
 }
 
-fn nested_result(result: Result<(), Failure>) -> SearchResult {
+pub(crate) fn nested_result(result: Result<(), Failure>) -> SearchResult {
     let mut nested = SearchResult { executions: 1, ..SearchResult::default() };
     if let Err(Failure { panics }) = result {
         nested.failure = Some("panic".into());

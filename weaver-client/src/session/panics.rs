@@ -16,11 +16,12 @@ thread_local! {
 
 /// Runs one role of a test and catches its panic.
 pub fn catch<R>(role: Role, body: impl FnOnce() -> R) -> Result<R, Panic> {
-    panic::catch_unwind(AssertUnwindSafe(body)).map_err(|payload| Panic {
-        role,
-        message: message(payload.as_ref()),
-        location: LOCATION.take().map(String::from),
-    })
+    panic::catch_unwind(AssertUnwindSafe(body)).map_err(|payload| describe(role, payload.as_ref()))
+}
+
+/// The panic that the calling thread has just caught.
+pub(crate) fn describe(role: Role, payload: &(dyn Any + Send)) -> Panic {
+    Panic { role, message: message(payload), location: LOCATION.take().map(String::from) }
 }
 
 /// The text of a panic's payload.

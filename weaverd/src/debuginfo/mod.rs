@@ -9,6 +9,7 @@ mod file;
 mod frames;
 mod names;
 mod naming;
+pub mod positions;
 mod symbols;
 mod target;
 #[cfg(test)]

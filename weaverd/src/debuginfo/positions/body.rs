@@ -1,0 +1,250 @@
+//! One copy of a function as its source sees it: where it starts and ends, its lines, its calls.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use iced_x86::{FlowControl, MemorySize, Mnemonic, OpKind};
+
+use super::callee::{Callee, Operand};
+use super::flow::{Flow, Node};
+use super::line_table::{Line, LineTable};
+use super::{Catalog, CopyId, Extent, Region};
+use crate::address::FileAddress;
+use crate::debuginfo::Location;
+
+/// One call in the source.
+#[derive(Clone, Copy)]
+pub(super) enum CallSite {
+    /// The instruction at this index.
+    Real(usize, Callee),
+    Inlined(CopyId),
+}
+
+/// What the source says of one instruction.
+#[derive(Clone, Copy)]
+struct Origin {
+    /// Code inlined from a callee has the line of the call.
+    line: Option<Line>,
+    inlined: Option<CopyId>,
+}
+
+/// The instructions of one copy, with those of the callees inlined in it.
+pub(super) struct Body<'a> {
+    catalog: &'a Catalog,
+    copy: CopyId,
+    flow: &'a Flow,
+    table: &'a LineTable,
+    origins: BTreeMap<usize, Origin>,
+}
+
+impl<'a> Body<'a> {
+    pub fn new(catalog: &'a Catalog, copy: CopyId) -> Body<'a> {
+        let (flow, table) = (catalog.flow(copy), catalog.line_table_of(copy));
+        let mut body = Body { catalog, copy, flow, table, origins: BTreeMap::new() };
+        // A macro from another file leaves its own lines, which are not this function's.
+        let home = catalog.definition(copy).declared_at().map(|location| location.file);
+        let own = |line: Line| {
+            let is_home = home.is_none() || table.files.get(line.file) == home.as_ref();
+            (line.number != 0 && is_home).then_some(line)
+        };
+        for index in body.instructions(copy) {
+            let line = own(table.line_at(flow.nodes[index].address().0));
+            body.origins.insert(index, Origin { line, inlined: None });
+        }
+        for callee in catalog.inlined(copy) {
+            let origin = Origin { line: own(catalog.call_line(callee)), inlined: Some(callee) };
+            body.origins.extend(body.instructions(callee).into_iter().map(|index| (index, origin)));
+        }
+        if catalog.inlined_in(copy).is_none() && !body.origins.is_empty() {
+            for (_, origin) in body.origins.range_mut(flow.entry..body.first_statement()) {
+                origin.line = None;
+            }
+        }
+        body
+    }
+
+    fn instructions(&self, copy: CopyId) -> BTreeSet<usize> {
+        self.catalog.ranges(copy).iter().flat_map(|range| self.flow.within(range)).collect()
+    }
+
+    /// Whether nothing of it is left but code that runs in unwinding.
+    pub fn is_empty(&self) -> bool {
+        self.origins.is_empty()
+    }
+
+    /// The instructions that every call of a real function runs first.
+    fn opening(&self) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
+        let nodes = self.flow.nodes.iter().enumerate().skip(self.flow.entry);
+        let mut goes_on = true;
+        nodes.take_while(move |(index, node)| {
+            // A large frame is probed in a loop.
+            let stays =
+                node.next.contains(&(index + 1)) && node.next.iter().all(|it| *it <= index + 1);
+            std::mem::replace(&mut goes_on, stays)
+        })
+    }
+
+    /// The end of the prologue, from which the parameters are where the debug info says.
+    fn first_statement(&self) -> usize {
+        let ends_prologue = |node: &Node| {
+            let address = node.address().0;
+            self.table.rows_in(&(address..address + 1)).any(|row| row.ends_prologue)
+        };
+        let found = self.opening().find(|(_, node)| ends_prologue(node));
+        found.map_or(self.flow.entry, |(index, _)| index)
+    }
+
+    /// The region from the function's start to its end.
+    pub fn whole(&self) -> Region {
+        let mut region = self.region(self.copy);
+        region.location = self.catalog.definition(self.copy).declared_at();
+        if self.catalog.inlined_in(self.copy).is_some() {
+            return region;
+        }
+        // An async body begins by switching on the byte that says how far it has got.
+        let reads_state = |(_, node): &(usize, &Node)| {
+            let instruction = &node.instruction;
+            instruction.mnemonic() == Mnemonic::Movzx
+                && instruction.op1_kind() == OpKind::Memory
+                && instruction.memory_size() == MemorySize::UInt8
+        };
+        let is_async = self.catalog.definition(self.copy).is_async();
+        let state = self.opening().find(reads_state).filter(|_| is_async);
+        let start = state.map_or_else(|| self.first_statement(), |(index, _)| index);
+        region.entries = vec![self.flow.nodes[start].address()];
+        region.state = state.map(|(_, node)| Operand { instruction: node.instruction, index: 1 });
+        region.extent = Extent::Frame;
+        region
+    }
+
+    /// The last line of the function, which is where it ends.
+    pub fn last_line(&self) -> Option<Location> {
+        self.table.location(self.origins.values().filter_map(|origin| origin.line).max()?)
+    }
+
+    /// From the first of a copy's instructions to the last, which the optimiser mixes with others.
+    fn region(&self, copy: CopyId) -> Region {
+        let flow = self.flow;
+        let own = self.instructions(copy);
+        let onward = |from: usize| {
+            flow.nodes[from].next.iter().copied().filter(move |to| !flow.loops_back(from, *to))
+        };
+        let backward = |to: usize| {
+            flow.nodes[to].previous.iter().copied().filter(move |from| !flow.loops_back(*from, to))
+        };
+        let after = flow.spread(own.iter().copied(), onward);
+        let is_entry =
+            |index: &usize| *index == flow.entry || backward(*index).any(|it| !after.contains(&it));
+        // A loop that goes back to any other of its instructions is its own, not its caller's.
+        let own_loops =
+            own.iter().filter(|it| !is_entry(it)).flat_map(|it| &flow.nodes[*it].previous);
+        let before = flow.spread(own.iter().chain(own_loops).copied(), backward);
+        let inside: BTreeSet<usize> = after.intersection(&before).copied().collect();
+        let entries: BTreeSet<usize> = inside.iter().copied().filter(is_entry).collect();
+
+        let mut region = Region::new(self.table.location(self.catalog.call_line(copy)));
+        region.ranges = self.catalog.ranges(copy);
+        region.entries = entries.iter().map(|index| flow.nodes[*index].address()).collect();
+        for node in inside.iter().map(|index| &flow.nodes[*index]) {
+            let leaves = node.next.iter().filter(|next| !inside.contains(next));
+            region.exits.extend(leaves.map(|next| flow.nodes[*next].address()));
+            region.exits.extend(node.is_return().then(|| node.address()));
+            region.tail_calls.extend(node.is_tail_call().then(|| node.address()));
+        }
+        region.exits.sort();
+        region.exits.dedup();
+        region
+    }
+
+    /// The calls that the function's own source makes.
+    pub fn calls(&self) -> Vec<CallSite> {
+        let mut inlined = BTreeSet::new();
+        let site = |(index, origin): (&usize, &Origin)| match origin.inlined {
+            Some(callee) => inlined.insert(callee).then_some(CallSite::Inlined(callee)),
+            None => Some(CallSite::Real(*index, self.flow.nodes[*index].callee?)),
+        };
+        self.origins.iter().filter_map(site).collect()
+    }
+
+    /// The region from just before a call to just after it.
+    pub fn call(&self, site: CallSite) -> Region {
+        let (index, callee) = match site {
+            CallSite::Inlined(callee) => return self.region(callee),
+            CallSite::Real(index, callee) => (index, callee),
+        };
+        let node = &self.flow.nodes[index];
+        let line = self.table.line_at(node.address().0);
+        let mut region = Region::new(self.table.location(line));
+        region.ranges.push(node.address().0..node.instruction.next_ip());
+        region.entries.push(node.address());
+        if node.is_tail_call() {
+            region.tail_calls.push(node.address());
+        } else {
+            region.exits.extend(node.next.iter().map(|next| self.flow.nodes[*next].address()));
+        }
+        if callee == Callee::Computed && node.instruction.flow_control() != FlowControl::Call {
+            region.pointer = Some(Operand { instruction: node.instruction, index: 0 });
+        }
+        region
+    }
+
+    /// Each instruction at which control comes to a line, or comes round to it again.
+    pub fn line_changes(&self) -> Vec<(FileAddress, Location)> {
+        let changes = |index: usize, line: Line| {
+            let mut changed = false;
+            self.flow.spread([index], |to| {
+                let previous = &self.flow.nodes[to].previous;
+                changed |= to == self.flow.entry;
+                changed |= previous.iter().any(|from| {
+                    self.repeats(*from, to) || self.line(*from).is_some_and(|other| other != line)
+                });
+                let unlined = previous.iter().copied().filter(|from| self.line(*from).is_none());
+                unlined.filter(|_| !changed).collect::<Vec<_>>()
+            });
+            changed
+        };
+        let indices = self.origins.keys().copied();
+        self.locate(indices.filter(|index| self.line(*index).is_some_and(|it| changes(*index, it))))
+    }
+
+    /// The instructions at which one line begins: once in a call, or once each time round a loop.
+    pub fn line_starts(&self, number: u32) -> Vec<(FileAddress, Location)> {
+        let flow = self.flow;
+        let is_wanted = |index: &usize| self.line(*index).is_some_and(|line| line.number == number);
+        let is_loop_head =
+            |to: &usize| flow.nodes[*to].previous.iter().any(|from| self.repeats(*from, *to));
+        let starts = (0..flow.nodes.len()).filter(is_loop_head).chain([flow.entry]);
+        let reached = flow.spread(starts, |index| {
+            flow.nodes[index].next.iter().copied().filter(move |_| !is_wanted(&index))
+        });
+        self.locate(reached.into_iter().filter(is_wanted))
+    }
+
+    fn line(&self, index: usize) -> Option<Line> {
+        self.origins.get(&index)?.line
+    }
+
+    /// Whether an edge closes a loop, other than one inside an inlined callee.
+    fn repeats(&self, from: usize, to: usize) -> bool {
+        let callee = |index| self.origins.get(&index).and_then(|origin| origin.inlined);
+        self.flow.loops_back(from, to) && (callee(from).is_none() || callee(from) != callee(to))
+    }
+
+    fn locate(&self, indices: impl Iterator<Item = usize>) -> Vec<(FileAddress, Location)> {
+        let located = |index: usize| {
+            Some((self.flow.nodes[index].address(), self.table.location(self.line(index)?)?))
+        };
+        indices.filter_map(located).collect()
+    }
+}
+
+impl Catalog {
+    /// The line of the call that an inlined copy stands for.
+    pub(super) fn call_line(&self, copy: CopyId) -> Line {
+        let die = self.die(copy);
+        let number = |name| die.number(name).unwrap_or(0);
+        Line {
+            file: number(gimli::DW_AT_call_file) as usize,
+            number: number(gimli::DW_AT_call_line) as u32,
+        }
+    }
+}
