@@ -1,7 +1,7 @@
 //! A stopped process, seen through the debug info of its modules.
 
 use super::{DebugFile, Frame, demangle};
-use crate::address::{FileAddress, Module};
+use crate::address::{FileAddress, Module, Registers};
 
 /// Something that can read a stopped process.
 pub trait Memory {
@@ -45,6 +45,16 @@ impl<'a> Target<'a> {
                 let function = symbol.map(|symbol| demangle(symbol.mangled));
                 vec![Frame { function, location: None, system: true }]
             }
+        }
+    }
+
+    /// The nearest line of the program's own code on a thread's stack, for a message.
+    pub fn describe_place(&self, registers: &Registers) -> String {
+        let mut frames = self.unwind(registers).flat_map(|call| self.frames(call.site()));
+        match frames.find(|frame| !frame.is_runtime()).unwrap_or_default() {
+            Frame { location: Some(at), .. } => format!("{}:{}", at.file.display(), at.line),
+            Frame { function: Some(function), .. } => function,
+            _ => "a place with no debug info".into(),
         }
     }
 
