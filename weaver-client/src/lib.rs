@@ -11,6 +11,7 @@
 mod check;
 mod directed;
 mod interleave;
+mod linearizability;
 mod options;
 mod position;
 #[doc(hidden)]
@@ -28,6 +29,10 @@ pub use directed::{
 #[doc(hidden)]
 pub use directed::{Group, check_return};
 pub use interleave::{Interleave, Returned, interleave};
+pub use linearizability::{
+    Against, Arguments, Itself, Linearizable, generate, linearizable, linearizable_against,
+    would_block,
+};
 pub use options::Options;
 pub use position::{Call, CodePosition, ParsePositionError};
 pub use result::{Panic, Role, RunResult};

@@ -1,5 +1,7 @@
 //! The messages.
 
+use std::time::Duration;
+
 use nanoserde::{DeJson, SerJson};
 
 use crate::{Options, Panic};
@@ -22,12 +24,41 @@ pub enum SearchKind {
     /// The search strategies.
     #[default]
     Explore,
-    /// As `Explore`, for one of many searches that make up a check. A failure is neither shrunk,
-    /// explained nor saved.
-    Trial,
+    /// The same, in one of the many short searches of a linearizability check.
+    Trial(Trial),
     /// The test, by the plan in this encoded message.
     Directed(String),
 }
+
+/// One search of a linearizability check. The request's options are those of the whole check.
+#[derive(Clone, Debug, PartialEq, SerJson, DeJson)]
+pub struct Trial {
+    /// What it is for.
+    pub stage: Stage,
+    /// Its own budget.
+    pub executions: u64,
+    /// Whether to suspend each thread at each of its steps, instead of searching.
+    pub suspend: bool,
+    /// The scenario's calls, for the report.
+    pub calls: String,
+    /// The scenario as a test, for the report.
+    pub test: String,
+}
+
+/// What a [`Trial`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerJson, DeJson)]
+pub enum Stage {
+    /// To see whether the sequential reference blocks. A failure is no finding.
+    Reference,
+    /// To find a failing scenario.
+    Hunt,
+    /// To see whether a simpler scenario fails too.
+    Shrink,
+}
+
+/// How long the clock jumps when a thread is found waiting for a suspended one. An execution
+/// fails if it sees the jump, so that its schedule alone replays the failure.
+pub const SUSPENSION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// What [`Op::Search`](super::Op::Search) ends with.
 #[derive(Clone, Debug, Default, PartialEq, SerJson, DeJson)]
@@ -54,6 +85,8 @@ pub struct SearchResult {
     pub observations: Vec<String>,
     /// An encoded message from whatever drove a directed search.
     pub directed: Option<String>,
+    /// For a [`Trial`], the share of the check's budget that was used since the previous one.
+    pub spent: f64,
 }
 
 /// The payload of [`Op::Finish`](super::Op::Finish) when an execution failed.

@@ -3,10 +3,13 @@
 mod call;
 pub mod directed;
 mod message;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use call::{CHANNEL_FD, CHANNEL_VARIABLE, Call, Op};
 pub use message::{
-    Answer, Failure, Reply, SERVING_VARIABLE, SearchKind, SearchRequest, SearchResult,
+    Answer, Failure, Reply, SERVING_VARIABLE, SUSPENSION, SearchKind, SearchRequest, SearchResult,
+    Stage, Trial,
 };
 pub use wire::{Message, VERSION, WireError, decode, encode};

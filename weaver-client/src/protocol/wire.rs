@@ -1,4 +1,4 @@
-//! The form of a message: one line holding `weaver`, the sender's version and a JSON value.
+//! The form of a message: one line holding `weaver`, the sender's version, a checksum and JSON.
 //!
 //! Every message carries the version, so the first one in either direction is the handshake.
 
@@ -36,7 +36,8 @@ impl std::error::Error for WireError {}
 
 /// The line for a message, without a line break.
 pub fn encode(message: &impl Message) -> String {
-    format!("weaver {VERSION} {}", message.serialize_json())
+    let json = message.serialize_json();
+    format!("weaver {VERSION} {} {json}", checksum(&json))
 }
 
 /// The message on a line.
@@ -49,5 +50,15 @@ pub fn decode<T: Message>(line: &[u8]) -> Result<T, WireError> {
     if version != VERSION {
         return Err(WireError::Version(version.into()));
     }
-    T::deserialize_json(body).map_err(|error| WireError::Garbled(error.to_string()))
+    // The JSON parser can panic or hang on damaged text, and a subject may corrupt its own memory.
+    let (_, json) = body
+        .split_once(' ')
+        .filter(|(sum, json)| sum.parse() == Ok(checksum(json)))
+        .ok_or_else(|| WireError::Garbled("wrong checksum".into()))?;
+    T::deserialize_json(json).map_err(|error| WireError::Garbled(error.to_string()))
+}
+
+/// FNV-1a.
+fn checksum(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |sum, byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

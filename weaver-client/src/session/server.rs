@@ -69,7 +69,7 @@ impl Server {
             let status = self.child.wait().map_or_else(|e| e.to_string(), |s| s.to_string());
             return Err(reinstall(format!("{path} ended without an answer ({status})")));
         }
-        match decode(&line) {
+        match decode(line.trim_ascii_end()) {
             Ok(Reply::Answer(answer)) => Ok(answer),
             Ok(Reply::Error(reason)) => Err(reason),
             Err(WireError::Version(other)) => Err(reinstall(format!(
