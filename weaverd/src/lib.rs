@@ -4,6 +4,10 @@
 pub mod address;
 pub mod cli;
 pub mod debuginfo;
+pub mod engine;
+mod error;
+mod model;
+mod process;
 pub mod replay;
 pub mod report;
 pub mod search;

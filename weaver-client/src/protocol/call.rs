@@ -30,7 +30,8 @@ pub struct Call {
 pub enum Op {
     /// Hands the payload to whoever launched this test. Returns 0.
     Tell,
-    /// Starts a search; the payload holds its options. Returns [`Op::EXECUTE`] once for every
+    /// Starts a search; the payload holds its options, and `value` is 1 if all that the body does
+    /// before [`Op::Race`] is set-up. Returns [`Op::EXECUTE`] once for every
     /// execution, each of which ends in [`Op::Finish`], and at last the length of the result, to
     /// be read with [`Op::Fetch`]. Inside an execution it returns [`Op::NESTED`].
     Search,

@@ -1,0 +1,208 @@
+//! Calls that wait on descriptors. Each is tried without blocking; if it would have blocked, the
+//! thread waits in the model and makes the call again when a descriptor is ready.
+
+use super::time::{MICROS, NANOS, split};
+use super::{Call, Done, table};
+use crate::engine::{Machine, Result, Wait};
+use crate::model::Unfinished;
+use crate::model::descriptors::Kind;
+use crate::sys::abi::layout::SCRATCH;
+use libc::*;
+
+/// How much output is kept from its start, and from its end.
+const KEPT_OUTPUT: usize = 256 << 10;
+const MOST_POLLED: u64 = 1 << 16;
+
+/// Adds to captured output, and drops the middle of a flood.
+pub fn append_output(output: &mut Vec<u8>, bytes: &[u8]) {
+    output.extend_from_slice(bytes);
+    if output.len() > 4 * KEPT_OUTPUT {
+        output.splice(KEPT_OUTPUT..output.len() - KEPT_OUTPUT, *b"\n[output left out]\n");
+    }
+}
+
+impl Machine {
+    /// Blocks a thread so that it makes its call again when woken, unless the deadline has passed.
+    pub(super) fn block_and_retry(
+        &mut self,
+        call: Call,
+        wait: Wait,
+        state: Unfinished,
+        on_timeout: i64,
+    ) -> Done {
+        if state.deadline.is_some_and(|deadline| deadline <= self.now()) {
+            return Done::Returns(on_timeout);
+        }
+        self.state.world.block(call.thread, wait, state.deadline);
+        self.state.world.thread_mut(call.thread).unfinished = Some(state);
+        self.rewind_call(call.thread);
+        Done::Suspended
+    }
+
+    /// What earlier attempts at a call left, or a start with this timeout.
+    pub(super) fn attempts(
+        &self,
+        call: Call,
+        timeout: Option<u64>,
+        restartable: bool,
+    ) -> Unfinished {
+        let deadline = timeout.and_then(|timeout| self.to_deadline(timeout, None));
+        self.state.world.thread(call.thread).unfinished.unwrap_or(Unfinished {
+            deadline,
+            done: 0,
+            restartable,
+        })
+    }
+
+    pub(super) fn transfer(&mut self, call: Call) -> Result<Done> {
+        let [number, buffer, len, flags, ..] = call.arguments;
+        let descriptor = self.state.world.descriptors.open.get(&(number as i32)).copied();
+        let event = table::direction(call.number).unwrap_or(POLLIN);
+        match (call.number, descriptor.map(|descriptor| descriptor.kind)) {
+            (SYS_write | SYS_writev, Some(Kind::Output)) => return self.capture(call),
+            (SYS_read, Some(Kind::Random)) => {
+                return self.give_random(call.thread, buffer, len).map(Done::Returns);
+            }
+            (SYS_connect, _) => self.note_connection(buffer, len)?,
+            (SYS_sendto, _) if call.arguments[4] != 0 => {
+                self.note_connection(call.arguments[4], call.arguments[5])?
+            }
+            // It may bring descriptors.
+            (SYS_recvmsg, _) => {
+                self.process.tainted |= self.process.read_words::<6>(buffer)?[5] != 0
+            }
+            _ => {}
+        }
+        let timeout =
+            descriptor.and_then(|descriptor| descriptor.timeouts[usize::from(event == POLLOUT)]);
+        let is_retry = self.state.world.thread(call.thread).unfinished.is_some();
+        let mut state = self.attempts(call, timeout, timeout.is_none());
+        let flags = match call.number {
+            SYS_recvmsg | SYS_sendmsg => len as i32,
+            SYS_recvfrom | SYS_sendto | SYS_recvmmsg | SYS_sendmmsg => flags as i32,
+            _ => 0,
+        };
+        let wants_all = matches!(call.number, SYS_write | SYS_sendto)
+            || call.number == SYS_recvfrom && flags & MSG_WAITALL != 0;
+        let mut arguments = call.arguments;
+        (arguments[1], arguments[2]) = (buffer.wrapping_add(state.done), len - state.done);
+        let (mut result, blocking) = self.process.attempt(call.number, &arguments)?;
+        if call.number == SYS_connect && is_retry && result == -i64::from(EISCONN) {
+            result = 0;
+        }
+        let would_block = matches!(-result as i32, EAGAIN | EINPROGRESS | EALREADY) && result < 0;
+        if !would_block || call.number == SYS_connect {
+            self.state.world.inputs += u64::from(result > 0);
+            if table::opens_descriptor(call) {
+                self.note_opened(result, Kind::Other);
+            }
+            self.after_kernel_change()?;
+        }
+        let is_partial = wants_all && result > 0 && state.done + (result as u64) < len;
+        state.done += if wants_all { result.max(0) as u64 } else { 0 };
+        let so_far = if state.done > 0 { state.done as i64 } else { result };
+        if !blocking || flags & MSG_DONTWAIT != 0 || !(would_block || is_partial) {
+            return Ok(Done::Returns(so_far));
+        }
+        let done = self.block_and_retry(
+            call,
+            Wait::Descriptors([(number as i32, event)].into()),
+            state,
+            so_far,
+        );
+        self.poll_waiters(0).map(|()| done)
+    }
+
+    fn capture(&mut self, call: Call) -> Result<Done> {
+        let [_, buffer, len, ..] = call.arguments;
+        let mut total = 0;
+        for index in 0..if call.number == SYS_write { 1 } else { len.min(UIO_MAXIOV as u64) } {
+            let [part, len] = if call.number == SYS_write {
+                [buffer, len]
+            } else {
+                self.process.read_words(buffer + 16 * index)?
+            };
+            let bytes = self.process.read_bytes(part, len.min(1 << 30))?;
+            append_output(&mut self.state.output, &bytes);
+            total += bytes.len() as i64;
+        }
+        Ok(Done::Returns(total))
+    }
+
+    /// `poll`, `select`, `epoll_wait` and their variants.
+    pub(super) fn multiplex(&mut self, call: Call) -> Result<Done> {
+        let [first, second, third, fourth, fifth, sixth] = call.arguments;
+        let millis =
+            |millis: u64| u64::try_from(millis as i32).ok().map(|millis| millis * 1_000_000);
+        let (timeout, mask) = match call.number {
+            SYS_poll => (millis(third), 0),
+            SYS_ppoll => (self.read_duration(third, NANOS)?, fourth),
+            SYS_select => (self.read_duration(fifth, MICROS)?, 0),
+            SYS_pselect6 => (
+                self.read_duration(fifth, NANOS)?,
+                if sixth == 0 { 0 } else { self.process.read_words::<1>(sixth)?[0] },
+            ),
+            SYS_epoll_wait => (millis(fourth), 0),
+            SYS_epoll_pwait => (millis(fourth), fifth),
+            _ => (self.read_duration(fourth, NANOS)?, fifth),
+        };
+        let state = self.attempts(call, timeout, false);
+        let (ready, descriptors) = match call.number {
+            SYS_poll | SYS_ppoll => {
+                let entries = self.process.read_bytes(first, 8 * second.min(MOST_POLLED))?;
+                let entry = |e: &[u8; 8]| {
+                    (i32::from_le_bytes([e[0], e[1], e[2], e[3]]), i16::from_le_bytes([e[4], e[5]]))
+                };
+                (
+                    self.process.syscall(SYS_poll, &[first, second, 0])?,
+                    entries.as_chunks().0.iter().map(entry).collect(),
+                )
+            }
+            SYS_select | SYS_pselect6 => self.try_select(call, state)?,
+            _ => (
+                self.process.syscall(SYS_epoll_wait, &[first, second, third, 0])?,
+                vec![(first as i32, POLLIN)],
+            ),
+        };
+        self.restore_mask(call.thread);
+        if ready != 0 {
+            return Ok(Done::Returns(ready));
+        }
+        let done = self.block_and_retry(call, Wait::Descriptors(descriptors.into()), state, 0);
+        if mask != 0 && matches!(done, Done::Suspended) {
+            self.replace_mask(call.thread, mask)?;
+        }
+        Ok(done)
+    }
+
+    /// Selects without waiting. The sets are left as they were if the call will be made again.
+    fn try_select(&mut self, call: Call, state: Unfinished) -> Result<(i64, Vec<(i32, i16)>)> {
+        let [count, read, write, except, timeout, _] = call.arguments;
+        let count = u64::from(count as u32).min(MOST_POLLED);
+        let (mut sets, mut descriptors) = (Vec::new(), Vec::new());
+        for (address, event) in [(read, POLLIN), (write, POLLOUT), (except, POLLPRI)]
+            .into_iter()
+            .filter(|set| set.0 != 0)
+        {
+            let set = self.process.read_bytes(address, count.div_ceil(8))?;
+            descriptors.extend(
+                (0..count as usize)
+                    .filter(|n| set[n / 8] >> (n % 8) & 1 != 0)
+                    .map(|n| (n as i32, event)),
+            );
+            sets.push((address, set));
+        }
+        self.process.shared.write(SCRATCH, &[0; 16]);
+        let ready = self.process.syscall(SYS_select, &[count, read, write, except, SCRATCH])?;
+        let left = state.deadline.map(|deadline| deadline.saturating_sub(self.now()));
+        if ready == 0 && left != Some(0) {
+            sets.iter().try_for_each(|(address, set)| self.process.write(*address, set))?;
+        } else if let Some(left) = left {
+            self.process.write_words(
+                timeout,
+                &split(left, if call.number == SYS_select { MICROS } else { NANOS }),
+            )?;
+        }
+        Ok((ready, descriptors))
+    }
+}

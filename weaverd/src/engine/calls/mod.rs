@@ -1,0 +1,190 @@
+//! The subject's system calls: emulated, passed to the kernel, or refused by name.
+#![allow(non_upper_case_globals, reason = "libc's names for system calls")]
+
+mod client;
+mod files;
+mod futex;
+mod io;
+mod memory;
+mod processes;
+mod signals;
+mod table;
+mod threads;
+mod time;
+
+pub(super) use io::append_output;
+pub(super) use table::{flags_of_calls, step_kind};
+
+use super::machine::{Machine, Phase};
+use super::run::{Flow, Halt};
+use super::{Error, Outcome, Result};
+use crate::process::translate::Position;
+use crate::search::ThreadId;
+use crate::sys::abi::flag;
+use libc::c_long;
+use table::Footprint;
+
+const SYSCALL_BYTES: u64 = 2;
+
+/// A system call that a thread is making.
+#[derive(Clone, Copy)]
+struct Call {
+    thread: ThreadId,
+    number: c_long,
+    arguments: [u64; 6],
+}
+
+/// How a call was dealt with.
+enum Done {
+    /// It returns this.
+    Returns(i64),
+    /// The thread is blocked or gone.
+    Suspended,
+    /// The thread goes on somewhere else.
+    Jumped,
+    /// Nothing was done, and the call will be made again after this halt.
+    Deferred(Halt),
+    Halts(Halt),
+}
+
+fn fails(errno: i32) -> Result<Done> {
+    Ok(Done::Returns(-i64::from(errno)))
+}
+
+impl Machine {
+    pub(super) fn syscall(&mut self, thread: ThreadId) -> Flow {
+        let r = self.registers(thread);
+        let call = Call {
+            thread,
+            number: r.rax as c_long,
+            arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
+        };
+        self.place(thread, r.rip, Position::Returning);
+        let done = match self.process.answer_quickly(thread.index()) {
+            Ok(Some(result)) => Ok(Done::Returns(result)),
+            Ok(None) => self.dispatch(call),
+            Err(error) => Err(error),
+        };
+        let done = match done {
+            Err(Error::Memory(_)) => Done::Returns(-i64::from(libc::EFAULT)),
+            other => other?,
+        };
+        match done {
+            Done::Returns(result) => {
+                self.state.world.thread_mut(thread).unfinished = None;
+                self.route_signals()?;
+                let (translated, context) = (self.state.translated, self.context_mut(thread));
+                context.registers.rax = result as u64;
+                let pace = &mut context.pace;
+                let muted = pace.muted != 0 && pace.call_flags & flag::UNMUTABLE == 0;
+                let is_step = translated && !muted && pace.call_flags & flag::SILENT == 0;
+                if translated && !pace.charge_call() {
+                    return self.tick_for_calls(thread);
+                }
+                Ok(is_step.then_some(Halt::Paused))
+            }
+            Done::Suspended => {
+                let waiter = self.state.world.thread(thread);
+                if waiter.deadline.is_some() && waiter.progress.sleeps_in_a_loop() {
+                    return Ok(Some(self.check_progress(thread)));
+                }
+                self.state.world.stop_repeating(thread);
+                Ok(Some(Halt::Paused))
+            }
+            Done::Jumped => Ok(None),
+            Done::Deferred(halt) => {
+                self.rewind_call(thread);
+                Ok(Some(halt))
+            }
+            Done::Halts(halt) => Ok(Some(halt)),
+        }
+    }
+
+    /// Has a thread make its system call again when it next runs.
+    fn rewind_call(&mut self, thread: ThreadId) {
+        self.place(thread, self.registers(thread).rip - SYSCALL_BYTES, Position::Instruction);
+    }
+
+    fn dispatch(&mut self, call: Call) -> Result<Done> {
+        use libc::*;
+        let first = call.arguments[0];
+        if self.is_for_client(call) {
+            return self.client_call(call);
+        }
+        let footprint = self.footprint(call)?;
+        if footprint >= Footprint::Shared
+            && !std::mem::replace(&mut self.state.entangled, true)
+            && self.state.phase != Phase::Searching
+        {
+            return Ok(Done::Deferred(Halt::Entangling));
+        }
+        self.process.tainted |= matches!(footprint, Footprint::Process | Footprint::Unknown);
+        self.scratch.prepare_for(footprint >= Footprint::Shared)?;
+        match call.number {
+            SYS_futex => self.futex(call),
+            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_call(call),
+            SYS_exit => self.exit_thread(call),
+            SYS_exit_group => Ok(Done::Halts(Halt::Ended(Outcome::of_exit(first as i32)))),
+            SYS_execve | SYS_execveat => self.execute_call(call),
+            SYS_wait4 | SYS_waitid => self.wait_for_child(call),
+            SYS_set_tid_address | SYS_arch_prctl | SYS_prctl | SYS_getrandom | SYS_getcpu => {
+                self.thread_call(call)
+            }
+            SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk => {
+                self.memory_call(call)
+            }
+            SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm | SYS_setitimer | SYS_getitimer
+            | SYS_timerfd_create | SYS_timerfd_settime | SYS_timerfd_gettime => {
+                self.time_call(call)
+            }
+            SYS_rt_sigaction
+            | SYS_rt_sigreturn
+            | SYS_rt_sigpending
+            | SYS_rt_sigsuspend
+            | SYS_rt_sigtimedwait
+            | SYS_pause
+            | SYS_kill
+            | SYS_tkill
+            | SYS_tgkill
+            | SYS_rt_sigqueueinfo
+            | SYS_rt_tgsigqueueinfo => self.signal_call(call),
+            SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait
+            | SYS_epoll_pwait2 => self.multiplex(call),
+            // With one thread running at a time, every instruction is a barrier.
+            SYS_membarrier => Ok(Done::Returns(if first == 0 { 0x7f } else { 0 })),
+            number if table::is_uncontrollable(number) => {
+                Err(self.unsupported(call.thread, format!("the system call {}", name(number))))
+            }
+            number if table::direction(number).is_some() => self.transfer(call),
+            _ => self.file_call(call, footprint),
+        }
+    }
+
+    /// Makes a call for real.
+    fn pass(&mut self, call: Call) -> Result<i64> {
+        self.in_call = Some(call.number as u64);
+        let result = self.process.syscall(call.number, &call.arguments)?;
+        self.in_call = None;
+        Ok(result)
+    }
+
+    /// Lets waiters see what a call has changed in the kernel.
+    fn after_kernel_change(&mut self) -> Result<()> {
+        self.process.children.settle()?;
+        self.wake_where(|wait| *wait == super::Wait::Kernel);
+        self.poll_waiters(0)
+    }
+
+    fn read_string(&self, address: u64) -> Vec<u8> {
+        let mut bytes = vec![0; libc::PATH_MAX as usize];
+        let readable = self.process.read_some(address, &mut bytes);
+        bytes.truncate(bytes[..readable].iter().take_while(|byte| **byte != 0).count());
+        bytes
+    }
+}
+
+/// A system call's name.
+pub(super) fn name(number: c_long) -> String {
+    syscalls::Sysno::new(number as usize)
+        .map_or_else(|| format!("number {number}"), |call| call.name().into())
+}

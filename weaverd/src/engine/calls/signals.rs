@@ -1,0 +1,107 @@
+//! Calls that set up, send and wait for signals.
+
+use super::time::NANOS;
+use super::{Call, Done, fails};
+use crate::engine::{Machine, Result, Wait};
+use crate::model::signals::Pending;
+use crate::search::ThreadId;
+use libc::*;
+
+const SI_TKILL: i32 = -6;
+
+impl Machine {
+    pub(super) fn signal_call(&mut self, call: Call) -> Result<Done> {
+        let (thread, [first, second, third, fourth, ..]) = (call.thread, call.arguments);
+        let pid = self.process.shared.control().pid as i32;
+        let is_own = first as i32 == pid;
+        match call.number {
+            SYS_rt_sigaction => self.swap_action(first as i32, second, third),
+            SYS_rt_sigreturn => self.return_from_handler(thread).map(|()| Done::Jumped),
+            SYS_rt_sigpending => {
+                self.process.write_words(first, &[self.state.world.signals.pending_set(thread)])?;
+                Ok(Done::Returns(0))
+            }
+            SYS_pause | SYS_rt_sigsuspend => {
+                if call.number == SYS_rt_sigsuspend {
+                    self.replace_mask(thread, first)?;
+                }
+                Ok(self.block_and_retry(call, Wait::Signal(0), self.attempts(call, None, false), 0))
+            }
+            SYS_rt_sigtimedwait => {
+                let [set] = self.process.read_words(first)?;
+                let Some(signal) = self.state.world.signals.take(thread, set) else {
+                    let state = self.attempts(call, self.read_duration(third, NANOS)?, false);
+                    return Ok(self.block_and_retry(
+                        call,
+                        Wait::Signal(set),
+                        state,
+                        -i64::from(EAGAIN),
+                    ));
+                };
+                if second != 0 {
+                    self.process.write(second, &signal.info)?;
+                }
+                Ok(Done::Returns(signal.number.into()))
+            }
+            SYS_kill if is_own || first as i32 == 0 || first as i32 == -pid => {
+                self.send(None, second, 0)
+            }
+            SYS_rt_sigqueueinfo if is_own => self.send(None, second, third),
+            SYS_tkill if self.thread_with_tid(first).is_some() => self.send(Some(first), second, 0),
+            SYS_tgkill if is_own => self.send(Some(second), third, 0),
+            SYS_rt_tgsigqueueinfo if is_own => self.send(Some(second), third, fourth),
+            _ => {
+                let result = self.pass(call)?;
+                self.after_kernel_change().map(|()| Done::Returns(result))
+            }
+        }
+    }
+
+    fn swap_action(&mut self, number: i32, new: u64, old: u64) -> Result<Done> {
+        if !(1..=64).contains(&number) || new != 0 && matches!(number, SIGKILL | SIGSTOP) {
+            return fails(EINVAL);
+        }
+        let before = self.state.world.signals.action(number);
+        if new != 0 {
+            self.state.world.signals.set_action(number, self.process.read_words(new)?);
+        }
+        if old != 0 {
+            self.process.write_words(old, &before)?;
+        }
+        Ok(Done::Returns(0))
+    }
+
+    /// Sends a signal to the subject or one of its threads, with the `siginfo_t` at `info` if any.
+    fn send(&mut self, tid: Option<u64>, number: u64, info: u64) -> Result<Done> {
+        let (thread, number) = (tid.and_then(|tid| self.thread_with_tid(tid)), number as i32);
+        match number {
+            _ if thread.is_none() && tid.is_some() => return fails(ESRCH),
+            0 => {}
+            1..=64 if info == 0 => {
+                self.raise(number, thread, if tid.is_some() { SI_TKILL } else { SI_USER })
+            }
+            1..=64 => {
+                let mut signal = Pending { number, thread, info: [0; 128] };
+                self.process.read(info, &mut signal.info)?;
+                signal.info[..4].copy_from_slice(&number.to_le_bytes());
+                self.state.world.signals.raise(signal);
+            }
+            _ => return fails(EINVAL),
+        }
+        Ok(Done::Returns(0))
+    }
+
+    /// Gives a thread the mask at `address` for as long as it waits.
+    pub(super) fn replace_mask(&mut self, thread: ThreadId, address: u64) -> Result<()> {
+        let [mask] = self.process.read_words(address)?;
+        let before = std::mem::replace(&mut self.context_mut(thread).signal_mask, mask);
+        self.state.world.thread_mut(thread).saved_mask.get_or_insert(before);
+        Ok(())
+    }
+
+    pub(super) fn restore_mask(&mut self, thread: ThreadId) {
+        if let Some(mask) = self.state.world.thread_mut(thread).saved_mask.take() {
+            self.context_mut(thread).signal_mask = mask;
+        }
+    }
+}

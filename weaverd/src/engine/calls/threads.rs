@@ -1,0 +1,177 @@
+//! The life of threads, and what each has of its own.
+
+use super::{Call, Done};
+use crate::engine::machine::Phase;
+use crate::engine::run::{Halt, STEP};
+use crate::engine::{Error, Machine, Outcome, Result};
+use crate::model::{State, Thread, random};
+use crate::process::translate::Position;
+use crate::search::ThreadId;
+use crate::sys::abi::layout::MAX_THREADS;
+use crate::sys::abi::quick_calls::SS_DISABLE;
+use crate::sys::abi::{Pace, flag};
+use libc::*;
+
+/// Thread ids start above any that the kernel hands out, so they are the same in every run.
+const FIRST_TID: u64 = 1 << 22;
+const ARCH_SET_FS: i32 = 0x1002;
+
+/// The arguments of `clone`, `clone3`, `fork` or `vfork`.
+#[derive(Default)]
+pub(super) struct Cloning {
+    flags: u64,
+    /// The child's stack pointer, or 0 for the parent's.
+    pub stack: u64,
+    parent_tid: u64,
+    child_tid: u64,
+    tls: u64,
+}
+
+impl Cloning {
+    fn has(&self, flag: c_int) -> bool {
+        self.flags & u64::from(flag as u32) != 0
+    }
+}
+
+impl Machine {
+    fn cloning(&self, call: Call) -> Result<Cloning> {
+        Ok(match (call.number, call.arguments) {
+            (SYS_clone, [flags, stack, parent_tid, child_tid, tls, _]) => {
+                Cloning { flags, stack, parent_tid, child_tid, tls }
+            }
+            (SYS_clone3, [arguments, ..]) => {
+                let [flags, _, child_tid, parent_tid, _, base, size, tls] =
+                    self.process.read_words(arguments)?;
+                Cloning { flags, stack: base.wrapping_add(size), parent_tid, child_tid, tls }
+            }
+            _ => Cloning::default(),
+        })
+    }
+
+    pub(super) fn spawns_thread(&self, call: Call) -> Result<bool> {
+        Ok(self.cloning(call)?.has(CLONE_THREAD))
+    }
+
+    pub(super) fn clone_call(&mut self, call: Call) -> Result<Done> {
+        let cloning = self.cloning(call)?;
+        if !cloning.has(CLONE_THREAD) {
+            return self.spawn_process(call, &cloning);
+        }
+        if !std::mem::take(&mut self.state.harness_pending) {
+            match self.state.phase {
+                Phase::Outside if self.state.whole_program => {
+                    return Ok(Done::Deferred(Halt::Spawn));
+                }
+                Phase::Preparing { until_race: false } => return Ok(Done::Deferred(Halt::Start)),
+                // Threads may spin, and only translated code can be interrupted.
+                _ if !std::mem::replace(&mut self.state.translated, true) => {
+                    self.rewind_call(call.thread);
+                    return Ok(Done::Jumped);
+                }
+                _ => {}
+            }
+        }
+        self.spawn_thread(call.thread, &cloning)
+    }
+
+    fn spawn_thread(&mut self, parent: ThreadId, cloning: &Cloning) -> Result<Done> {
+        let child = ThreadId(self.state.world.threads.len() as u16);
+        if child.index() == MAX_THREADS {
+            return Err(Error::Limit("16,384 threads in one execution"));
+        }
+        self.process.save_contexts()?;
+        let mut context = *self.context(parent);
+        let tid = FIRST_TID + u64::from(child.0);
+        (context.tid, context.robust_list, context.signal_stack) = (tid, 0, [0, SS_DISABLE, 0]);
+        context.pace = Pace { call_flags: STEP | flag::UNMUTABLE, ..Pace::fresh() };
+        (context.registers.rax, context.registers.rsp) = (0, cloning.stack);
+        if cloning.has(CLONE_SETTLS) {
+            context.registers.fs_base = cloning.tls;
+        }
+        for (flag, address) in
+            [(CLONE_PARENT_SETTID, cloning.parent_tid), (CLONE_CHILD_SETTID, cloning.child_tid)]
+        {
+            if cloning.has(flag) {
+                self.process.write(address, &(tid as u32).to_le_bytes())?;
+            }
+        }
+        let exit_word = if cloning.has(CLONE_CHILD_CLEARTID) { cloning.child_tid } else { 0 };
+        self.state.world.threads.push(Thread {
+            stack_top: cloning.stack,
+            exit_word,
+            ..Thread::default()
+        });
+        self.state.positions.push(Position::Returning);
+        *self.context_mut(child) = context;
+        self.recorder.order(parent, child, false);
+        Ok(Done::Returns(tid as i64))
+    }
+
+    pub(super) fn exit_thread(&mut self, call: Call) -> Result<Done> {
+        let id = call.thread;
+        self.abandon_robust_futexes(id)?;
+        let thread = self.state.world.thread_mut(id);
+        thread.state = State::Exited;
+        let word = thread.exit_word;
+        if word != 0 && self.process.write(word, &[0; 4]).is_ok() {
+            self.wake_futex(id, word, u32::MAX, 1);
+        }
+        if self.state.world.live().next().is_none() {
+            return Ok(Done::Halts(Halt::Ended(Outcome::of_exit(call.arguments[0] as i32))));
+        }
+        Ok(Done::Suspended)
+    }
+
+    /// The live thread with this kernel id.
+    pub(super) fn thread_with_tid(&self, tid: u64) -> Option<ThreadId> {
+        self.state.world.live().map(|(id, _)| id).find(|id| self.tid(*id) as u32 == tid as u32)
+    }
+
+    pub(in crate::engine) fn draw_random(&mut self, id: ThreadId, bytes: &mut [u8]) {
+        self.state.world.inputs += 1;
+        let thread = self.state.world.thread_mut(id);
+        thread.random_draws += 1;
+        random::fill(self.seed, id, thread.random_draws, bytes);
+    }
+
+    pub(super) fn give_random(&mut self, id: ThreadId, address: u64, len: u64) -> Result<i64> {
+        let mut bytes = vec![0; len.min(32 << 20) as usize];
+        self.draw_random(id, &mut bytes);
+        self.process.write(address, &bytes).map(|()| bytes.len() as i64)
+    }
+
+    pub(super) fn thread_call(&mut self, call: Call) -> Result<Done> {
+        let (id, [first, second, ..]) = (call.thread, call.arguments);
+        Ok(Done::Returns(match (call.number, first as i32) {
+            (SYS_set_tid_address, _) => {
+                self.state.world.thread_mut(id).exit_word = first;
+                self.tid(id) as i64
+            }
+            (SYS_getrandom, _) => self.give_random(id, first, second)?,
+            (SYS_getcpu, _) => {
+                for address in [first, second].into_iter().filter(|address| *address != 0) {
+                    self.process.write(address, &[0; 4])?;
+                }
+                0
+            }
+            (SYS_arch_prctl, ARCH_SET_FS) => {
+                self.context_mut(id).registers.fs_base = second;
+                0
+            }
+            (SYS_prctl, PR_SET_NAME) => {
+                let name = self.read_string(second);
+                self.state.world.thread_mut(id).name =
+                    Some(String::from_utf8_lossy(&name[..name.len().min(15)]).into());
+                0
+            }
+            (SYS_prctl, PR_GET_NAME) if self.name(id).is_some() => {
+                let name = format!("{:\0<16}", self.name(id).unwrap_or_default());
+                self.process.write(second, &name.as_bytes()[..16]).map(|()| 0)?
+            }
+            _ => {
+                self.process.tainted = true;
+                self.pass(call)?
+            }
+        }))
+    }
+}

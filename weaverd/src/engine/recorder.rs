@@ -1,0 +1,254 @@
+//! Turns the agent's log into a trace.
+
+use super::calls;
+use super::machine::{Machine, Phase};
+use crate::process::translate::SiteKind;
+use crate::search::{Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until};
+use crate::sys::abi::flag;
+use crate::sys::abi::layout::{LOG, SHADOW};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// The most steps kept of an execution in a search, and of one that is replayed.
+const AFFORDABLE_STEPS: usize = 100_000;
+const MOST_STEPS: usize = 2_000_000;
+
+/// What is carried over to a thread's next step.
+#[derive(Default)]
+struct Carried {
+    last_step: Option<u32>,
+    /// Steps that the next one comes after.
+    after: Vec<(u32, bool)>,
+    /// A thread that it is joining.
+    joining: Option<ThreadId>,
+    /// What its next return from the kernel really is.
+    returns_as: Option<(StepKind, u64)>,
+}
+
+#[derive(Default)]
+pub(super) struct Recorder {
+    pub trace: Trace,
+    /// Every grant, as it was carried out, and `None` for each time that nothing could run.
+    pub grants: Vec<Option<Grant>>,
+    pub preemptions: usize,
+    /// How many steps have been logged.
+    pub steps: u64,
+    /// Whether the last grant ended at its limit.
+    pub is_due: bool,
+    /// Whether the segments count every step, and so make a schedule.
+    pub counts_everything: bool,
+    /// Whether the running thread has executed `pause` since its last tick.
+    pub paused: bool,
+    detail: Option<Detail>,
+    threads: Vec<Carried>,
+    /// The last steps of the threads whose muted code has changed each atomic.
+    released: FxHashMap<u64, Vec<(ThreadId, u32)>>,
+}
+
+impl Recorder {
+    fn carried(&mut self, thread: ThreadId) -> &mut Carried {
+        if self.threads.len() <= thread.index() {
+            self.threads.resize_with(thread.index() + 1, Carried::default);
+        }
+        &mut self.threads[thread.index()]
+    }
+
+    /// Orders the next step of `later` after all that `earlier` has done.
+    pub fn order(&mut self, earlier: ThreadId, later: ThreadId, timed: bool) {
+        if earlier != later && self.trace.steps.len() < self.limit() {
+            let earlier = self.carried(earlier);
+            let steps: Vec<_> = earlier
+                .after
+                .iter()
+                .copied()
+                .chain(earlier.last_step.map(|step| (step, timed)))
+                .collect();
+            self.carried(later).after.extend(steps);
+        }
+    }
+
+    pub fn returns_as(&mut self, thread: ThreadId, kind: StepKind, address: u64) {
+        self.carried(thread).returns_as = Some((kind, address));
+    }
+
+    pub fn note_grant(&mut self, grant: Grant) {
+        self.grants.push(Some(grant));
+        self.is_due = false;
+        let segments = &mut self.trace.segments;
+        if !grant.stall.is_zero() || segments.last().is_none_or(|last| last.thread != grant.thread)
+        {
+            segments.push(Segment { thread: grant.thread, steps: 0, stall: grant.stall });
+        }
+    }
+
+    fn limit(&self) -> usize {
+        match self.detail {
+            None => 0,
+            Some(Detail::Everything) => MOST_STEPS,
+            Some(_) => AFFORDABLE_STEPS,
+        }
+    }
+
+    fn push(&mut self, mut step: Step) {
+        let index = self.trace.steps.len() as u32;
+        if let Some(joined) = self.carried(step.thread).joining.take() {
+            self.order(joined, step.thread, false);
+        }
+        let carried = &mut self.threads[step.thread.index()];
+        if step.kind == StepKind::Resume {
+            (step.kind, step.address) = carried.returns_as.take().unwrap_or((StepKind::Resume, 0));
+        }
+        carried.last_step = Some(index);
+        self.trace.edges.extend(carried.after.drain(..).map(|(from, timed)| Edge {
+            from,
+            to: index,
+            timed,
+        }));
+        self.trace.steps.push(step);
+    }
+
+    fn release(&mut self, thread: ThreadId, address: u64) {
+        if let Some(step) = self.carried(thread).last_step {
+            let released = self.released.entry(address).or_default();
+            released.retain(|(other, _)| *other != thread);
+            released.push((thread, step));
+        }
+    }
+
+    fn acquire(&mut self, thread: ThreadId, address: u64) {
+        let released = self.released.remove(&address).unwrap_or_default();
+        let others = released.into_iter().filter(|(other, _)| *other != thread);
+        self.carried(thread).after.extend(others.map(|(_, step)| (step, false)));
+    }
+}
+
+impl Machine {
+    /// Starts a trace, or with `None` logs as little as possible and keeps nothing.
+    pub(super) fn start_recording(&mut self, detail: Option<Detail>) {
+        let everything = matches!(detail, Some(Detail::Everything | Detail::Affordable));
+        let mut trace = std::mem::take(&mut self.recorder.trace);
+        trace.steps.clear();
+        let trace = Trace { steps: trace.steps, whole: everything, ..Trace::default() };
+        self.recorder =
+            Recorder { trace, detail, counts_everything: everything, ..Recorder::default() };
+        self.process.shared.control_mut().log_next = LOG;
+        let focus = if let Some(Detail::Contended(focus)) = detail { focus } else { None };
+        self.watch(everything, focus);
+    }
+
+    /// Sets which addresses are logged.
+    pub(super) fn watch(&mut self, everything: bool, focus: Option<u8>) {
+        let (live, freed) =
+            self.process.shared.control_mut().classes.split_at_mut(flag::FREED.into());
+        live.fill(flag::LOGGED | flag::CONTENDED);
+        live[0] = if everything { flag::LOGGED } else { 0 };
+        if let Some(class) = focus {
+            live[usize::from(class)] |= flag::FOCUS;
+        }
+        freed.iter_mut().zip(live).for_each(|(freed, live)| *freed = *live | flag::FREED);
+    }
+
+    /// Notes that threads contend for `bytes`, which belong to `class`.
+    pub(super) fn mark(&mut self, bytes: Range<u64>, class: u8) {
+        let shadow =
+            self.process.shared.bytes(SHADOW + u64::from(bytes.start as u32), bytes.count());
+        shadow.iter_mut().for_each(|byte| *byte = *byte & flag::FREED | class);
+    }
+
+    pub(super) fn class_at(&self, address: u64) -> u8 {
+        self.process.shared.shadow(address) & !flag::FREED
+    }
+
+    /// Stops logging plain accesses once the trace has no room for them, if `until` allows it.
+    pub(super) fn lighten_logging(&mut self, until: Until) {
+        let recorder = &mut self.recorder;
+        let is_full = recorder.detail == Some(Detail::Affordable) && !recorder.trace.whole;
+        if is_full
+            && !matches!(until, Until::Steps(_))
+            && std::mem::take(&mut recorder.counts_everything)
+        {
+            self.watch(false, None);
+        }
+    }
+
+    /// Empties the log, all of which is the running thread's.
+    pub(super) fn drain_log(&mut self) {
+        if self.state.phase == Phase::Searching {
+            self.record_log();
+        }
+        self.process.shared.control_mut().log_next = LOG;
+    }
+
+    fn record_log(&mut self) {
+        let Machine { recorder, process, translator, state, .. } = self;
+        let id = state.world.running;
+        let thread = state.world.thread(id);
+        let (limit, mut steps) = (recorder.limit(), 0);
+        for record in process.shared.log() {
+            let Some(site) = translator.site(record.site) else { continue };
+            let is_step = record.flags & flag::LOGGED != 0;
+            steps += u64::from(is_step);
+            recorder.paused |= site.kind == SiteKind::Pause;
+            if recorder.trace.steps.len() >= limit {
+                recorder.trace.whole = false;
+                continue;
+            }
+            let mut address = record.address;
+            if !is_step {
+                match site.kind {
+                    SiteKind::Atomic => recorder.release(id, address),
+                    SiteKind::Await => recorder.acquire(id, address),
+                    SiteKind::Join => {
+                        let is_it = |other: &ThreadId| {
+                            process.shared.context(other.index()).registers.fs_base == address
+                        };
+                        recorder.carried(id).joining = state.world.ids().filter(is_it).last();
+                    }
+                    _ => {}
+                }
+                continue;
+            }
+            let in_runtime = || {
+                state
+                    .loaded
+                    .iter()
+                    .any(|module| module.range().contains(&address) && module.image.is_runtime())
+            };
+            let kind = match site.kind {
+                SiteKind::Read => StepKind::Read,
+                SiteKind::Write => StepKind::Write,
+                // The C runtime's own locks and counters, such as that of live threads.
+                SiteKind::Atomic if site.quiet && in_runtime() => StepKind::Local,
+                SiteKind::Atomic => StepKind::Atomic,
+                SiteKind::Free => StepKind::Free,
+                SiteKind::Syscall => calls::step_kind(record.extra, address, &state.world),
+                SiteKind::Pause => StepKind::Yield,
+                SiteKind::Probe => StepKind::Probe,
+                _ => StepKind::Resume,
+            };
+            let mut size =
+                u32::from(site.size).saturating_mul(if site.repeated { record.extra } else { 1 });
+            match kind {
+                StepKind::Exit => (address, size) = (thread.exit_word, 4),
+                StepKind::Wait | StepKind::Wake => size = 4,
+                StepKind::Syscall
+                | StepKind::Local
+                | StepKind::Clock
+                | StepKind::Yield
+                | StepKind::Spawn => (address, size) = (0, 0),
+                _ => {}
+            }
+            let class = if record.flags & flag::CONTENDED == 0 {
+                0
+            } else {
+                process.shared.shadow(record.address) & !flag::FREED
+            };
+            let depth = (thread.stack_top as u32).wrapping_sub(record.stack);
+            recorder.push(Step { address, pc: site.pc, size, depth, thread: id, kind, class });
+        }
+        recorder.steps += steps;
+        if let Some(segment) = recorder.trace.segments.last_mut() {
+            segment.steps += steps;
+        }
+    }
+}

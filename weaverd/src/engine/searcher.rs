@@ -1,0 +1,188 @@
+//! One worker of a search: a subject, a strategy, and what their executions teach.
+
+use super::driver::Scheduled;
+use super::{Execution, Outcome, Result, Subject};
+use crate::search::{
+    Analysis, Claim, Detail, Grant, Profile, Schedule, Scheduler, Shard, StepKind, Strategy,
+    StrategyName, Trace, View, class_of,
+};
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+
+/// A livelock whose state never repeats is one that has waited this many times longer than any
+/// execution that finished, and at least this long.
+const PATIENCE_FACTOR: u64 = 1000;
+const LEAST_PATIENCE: u64 = 2_000_000;
+
+/// How to search.
+#[derive(Clone, Debug)]
+pub struct SearchOptions {
+    /// Stop after this long.
+    pub seconds: Option<f64>,
+    /// Stop after this many executions. With neither limit, both have defaults.
+    pub executions: Option<u64>,
+    /// The seed of the strategies' choices.
+    pub seed: u64,
+    /// How many workers. By default, one for each core that no other weaverd is using.
+    pub jobs: Option<usize>,
+    /// Which strategy.
+    pub strategy: StrategyName,
+    /// Which part of the search is this machine's.
+    pub shard: Shard,
+    /// Schedules to run before any other.
+    pub first: Vec<Schedule>,
+    /// Whether an outcome is a pass.
+    pub accepts: fn(&Outcome) -> bool,
+}
+
+impl Default for SearchOptions {
+    fn default() -> Self {
+        let accepts = |outcome: &Outcome| *outcome == Outcome::Pass;
+        let (strategy, shard) = Default::default();
+        SearchOptions {
+            seconds: None,
+            executions: None,
+            seed: 0,
+            jobs: None,
+            strategy,
+            shard,
+            first: Vec::new(),
+            accepts,
+        }
+    }
+}
+
+/// What a search has covered.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Coverage {
+    /// Whole executions, up to and including the first failure.
+    pub executions: u64,
+    /// The time from the start of the search to the end of the last of those.
+    pub seconds: f64,
+    /// The seconds that are left of the budget, if it has a time limit.
+    pub seconds_left: Option<f64>,
+    /// How many different orders of contended steps they had. Past a million it is a lower bound.
+    pub distinct: u64,
+    /// The most threads that one had, leaving out a test harness's.
+    pub threads: usize,
+    /// Whether every order of conflicting steps was run.
+    pub complete: bool,
+    /// Every schedule with at most this many preemptions was run.
+    pub bound: Option<usize>,
+    /// Executions that ran too long to finish, or whose failure did not repeat.
+    pub abandoned: u64,
+}
+
+/// The result of a search.
+#[derive(Debug)]
+pub struct Searched {
+    /// What it covered.
+    pub coverage: Coverage,
+    /// The first failure, as a replay of its schedule confirmed it.
+    pub failure: Option<Execution>,
+    /// What its executions observed.
+    pub observations: BTreeSet<Vec<u8>>,
+}
+
+/// Repeats an execution's grants, this time counting every step.
+struct Recount(std::vec::IntoIter<Option<Grant>>);
+
+impl Scheduler for Recount {
+    fn choose(&mut self, view: &View) -> Option<Grant> {
+        self.0.next()?.filter(|grant| view.of(grant.thread).is_possible())
+    }
+
+    fn detail(&self) -> Detail {
+        Detail::Everything
+    }
+}
+
+pub(super) struct Searcher<'a> {
+    pub subject: &'a mut Subject,
+    strategy: Box<dyn Strategy>,
+    profile: Profile,
+    accepts: fn(&Outcome) -> bool,
+    /// The most that a finished execution has waited.
+    most_waits: Option<u64>,
+}
+
+impl<'a> Searcher<'a> {
+    /// The worker numbered `job` of this shard.
+    pub fn new(subject: &'a mut Subject, options: &SearchOptions, job: usize) -> Searcher<'a> {
+        let worker = u64::from(options.shard.index - 1) << 16 | job as u64;
+        let seed = fastrand::Rng::with_seed(options.seed).u64(..)
+            ^ fastrand::Rng::with_seed(!worker).u64(..);
+        let strategy = options.strategy.build(seed, worker == 0);
+        Searcher {
+            subject,
+            strategy,
+            profile: Profile::default(),
+            accepts: options.accepts,
+            most_waits: None,
+        }
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.strategy.claim()
+    }
+
+    /// Runs the strategy's next execution, if it has one.
+    pub fn next(&mut self) -> Result<Option<Execution>> {
+        if !self.strategy.plan(&self.profile) {
+            return Ok(None);
+        }
+        self.subject
+            .set_patience(self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits)));
+        let execution = self.subject.execute(&mut Scheduled(&mut *self.strategy))?;
+        if (self.accepts)(&execution.outcome) {
+            self.most_waits = self.most_waits.max(Some(self.subject.machine.state.world.waits));
+        }
+        Ok(Some(execution))
+    }
+
+    /// Learns from an execution that did not fail, and returns a hash of its order.
+    pub fn learn(&mut self, execution: &mut Execution) -> u64 {
+        let trace = &mut execution.trace;
+        trace.whole &= execution.outcome != Outcome::Abandoned;
+        let is_detailed = !matches!(self.strategy.detail(), Detail::Contended(_));
+        let analysis = is_detailed.then(|| Analysis::of(trace));
+        if let Some(Analysis { contended, .. }) =
+            analysis.as_ref().filter(|analysis| !analysis.contended.is_empty())
+        {
+            let machine = &mut self.subject.machine;
+            contended.iter().for_each(|bytes| machine.mark(bytes.clone(), class_of(bytes.start)));
+            for step in trace.steps.iter_mut().filter(|step| step.size > 0) {
+                step.class = machine.class_at(step.address);
+            }
+        }
+        self.profile.learn(trace);
+        self.strategy.learn(trace, analysis.as_ref());
+        order_of(trace)
+    }
+
+    /// The schedule of the execution that has just failed, in steps that any process counts alike.
+    pub fn schedule_of(&mut self, failure: Execution) -> Result<Schedule> {
+        let recorder = &mut self.subject.machine.recorder;
+        if recorder.counts_everything {
+            return Ok(failure.schedule);
+        }
+        let mut recount = Recount(std::mem::take(&mut recorder.grants).into_iter());
+        Ok(self.subject.execute(&mut Scheduled(&mut recount))?.schedule)
+    }
+}
+
+/// A hash of the order in which threads took their steps on each class of contended memory.
+fn order_of(trace: &Trace) -> u64 {
+    let mut classes: [(rustc_hash::FxHasher, u64); 128] =
+        std::array::from_fn(|_| Default::default());
+    for step in trace.steps.iter().filter(|step| step.class != 0 || step.kind == StepKind::Syscall)
+    {
+        let (writes, reads) = &mut classes[usize::from(step.class) % 128];
+        if step.kind == StepKind::Read {
+            *reads |= 1 << (step.thread.0 % 64);
+        } else {
+            (std::mem::take(reads), step.thread).hash(writes);
+        }
+    }
+    classes.iter().fold(0, |sum: u64, (writes, reads)| sum.rotate_left(7) ^ writes.finish() ^ reads)
+}

@@ -1,0 +1,375 @@
+//! A traced program: how it is launched, brought to a search, and executed again and again.
+
+use super::driver::Scheduled;
+use super::machine::{Machine, Phase, State};
+use super::run::Halt;
+use super::scratch::Scratch;
+use super::snapshot::Snapshot;
+use super::{Choice, Driver, Error, Execution, Outcome, Result, calls, interrupted};
+use crate::model::{Thread, random};
+use crate::process::translate::{Position, Translator};
+use crate::process::{Image, Process, Zygote};
+use crate::search::{Follow, Grant, Readiness, Schedule, ThreadId, Until};
+use crate::sys::abi::Pace;
+use crate::sys::abi::layout::MAIN_STACK_TOP;
+use crate::sys::abi::quick_calls::SS_DISABLE;
+use crate::sys::cores::{Core, Pinned};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use weaver::protocol::{CHANNEL_VARIABLE, Op};
+
+/// How long one execution, or the way to a search, may take unless the caller says otherwise.
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// How to start a subject.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The ELF file.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// Variables to add to its environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// Its working directory, if not weaverd's.
+    pub directory: Option<PathBuf>,
+    /// The seed of its random bytes.
+    pub seed: u64,
+    /// Whether its first thread is a test harness, which spawns another for the test.
+    pub libtest: bool,
+    /// Whether to pause at its first spawn, to search from there to its exit.
+    pub whole_program: bool,
+}
+
+/// Why [`Subject::advance`] returned.
+#[derive(Debug)]
+pub enum Pause {
+    /// The client sent this with `Op::Tell`.
+    Told(Vec<u8>),
+    /// The client asks for a search with these options.
+    Search(Vec<u8>),
+    /// The program is about to spawn a thread, and can be searched from here to its exit.
+    Spawn,
+    /// The program has ended.
+    Ended(Execution),
+}
+
+/// A traced program. It is killed when this is dropped.
+pub struct Subject {
+    pub(super) machine: Machine,
+    pub(super) launch: Launch,
+    /// The latest snapshot from before the current search, and the latest from within it.
+    base: Option<Snapshot>,
+    inner: Option<Snapshot>,
+    /// The process whose id the subject knows as its own.
+    first: Option<Rc<Zygote>>,
+    /// Whether the machine has moved on from where the next execution starts.
+    spent: bool,
+    /// The results of the searches so far, and how many tells the caller has had.
+    pub(super) results: Vec<Vec<u8>>,
+    told: usize,
+    pub(super) time_limit: Duration,
+    _pinned: Pinned,
+}
+
+impl Subject {
+    /// Starts the program, stopped at its first instruction.
+    pub fn launch(launch: &Launch) -> Result<Subject> {
+        Subject::launch_on(launch, Core::any())
+    }
+
+    pub(super) fn launch_on(launch: &Launch, core: Core) -> Result<Subject> {
+        let unreadable = |source| Error::Unreadable { path: launch.program.clone(), source };
+        let program = std::path::absolute(&launch.program).map_err(unreadable)?;
+        let image = Image::open(&program)?;
+        let (pinned, scratch) = (core.pin(), Scratch::new()?);
+        let mut command = Command::new(&program);
+        command.args(&launch.args).envs(launch.env.iter().cloned());
+        // A backtrace would make failing executions slow, and their steps depend on the shell.
+        command.env("RUST_BACKTRACE", "0").env("RUST_LIB_BACKTRACE", "0");
+        command.env("TMPDIR", &scratch.folder).env(CHANNEL_VARIABLE, env!("CARGO_PKG_VERSION"));
+        command
+            .stdin(Stdio::null())
+            .stdout(scratch.output.try_clone()?)
+            .stderr(scratch.output.try_clone()?);
+        if let Some(directory) = &launch.directory {
+            command.current_dir(directory);
+        }
+        let mut random = [0; 16];
+        random::fill(launch.seed, ThreadId(0), 0, &mut random);
+        let (mut process, loaded) = Process::launch(&mut command, image, random)?;
+
+        let pid = process.tracee().pid() as u64;
+        let (control, main) = process.shared.control_and_context(0);
+        calls::flags_of_calls(&mut control.calls);
+        (control.pid, main.tid, main.pace, main.signal_stack) =
+            (pid, pid, Pace::fresh(), [0, SS_DISABLE, 0]);
+        let mut state = State {
+            positions: vec![Position::Instruction],
+            harness_pending: launch.libtest,
+            has_harness: launch.libtest,
+            whole_program: launch.whole_program,
+            ..State::default()
+        };
+        state.world.threads.push(Thread { stack_top: MAIN_STACK_TOP, ..Thread::default() });
+        let mut machine = Machine {
+            state,
+            translator: Translator::new(&mut process),
+            process,
+            recorder: Default::default(),
+            scratch,
+            seed: launch.seed,
+            readiness: Vec::new(),
+            taken: 0,
+            deadline: None,
+            patience: None,
+            in_call: None,
+            probes: Vec::new(),
+        };
+        machine.set_loaded(loaded);
+        Ok(Subject {
+            machine,
+            launch: launch.clone(),
+            base: None,
+            inner: None,
+            first: None,
+            spent: false,
+            results: Vec::new(),
+            told: 0,
+            time_limit: DEFAULT_TIME_LIMIT,
+            _pinned: pinned,
+        })
+    }
+
+    /// The subject as it is now: after an execution, as that left it.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Makes exactly these instructions probes.
+    pub fn set_probes(&mut self, addresses: &[u64]) -> Result<()> {
+        self.machine.set_probes(addresses)
+    }
+
+    /// Sets how long each execution, and each call of [`Subject::advance`], may take.
+    pub fn set_time_limit(&mut self, limit: Duration) {
+        self.time_limit = limit;
+    }
+
+    /// Runs under the default policy until the caller is needed.
+    pub fn advance(&mut self) -> Result<Pause> {
+        self.restart()?;
+        loop {
+            match self.run_unsearched()? {
+                Halt::Told(message) if self.machine.state.tells > self.told => {
+                    self.told += 1;
+                    return Ok(Pause::Told(message));
+                }
+                Halt::Search(_, options) => {
+                    return self.checkpoint().map(|()| Pause::Search(options));
+                }
+                Halt::Spawn => return self.checkpoint().map(|()| Pause::Spawn),
+                Halt::Ended(Outcome::Abandoned) => return Err(self.too_long()),
+                Halt::Ended(outcome) => return Ok(Pause::Ended(self.finish(outcome)?)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Ends a [`Pause::Search`], so that the client gets `result` when the subject advances.
+    pub fn conclude(&mut self, result: &[u8]) -> Result<()> {
+        self.results.push(result.to_vec());
+        self.inner = None;
+        Ok(())
+    }
+
+    /// Runs one execution of the search that the subject is paused at.
+    pub fn execute(&mut self, driver: &mut dyn Driver) -> Result<Execution> {
+        self.restart()?;
+        self.spent = true;
+        let outcome = match self.prepare()? {
+            Some(outcome) => outcome,
+            None => self.drive(driver)?,
+        };
+        self.finish(outcome)
+    }
+
+    /// Runs `schedule`. Segments that do not apply are skipped: see [`Execution::divergence`].
+    pub fn replay(&mut self, schedule: &Schedule) -> Result<Execution> {
+        let mut follow = Follow::new(schedule.segments.clone());
+        self.set_patience(schedule.patience);
+        let mut execution = self.execute(&mut Scheduled(&mut follow))?;
+        follow.finish(execution.schedule.segments.iter().map(|segment| segment.steps).sum());
+        execution.divergence = follow.divergence;
+        Ok(execution)
+    }
+
+    /// Sets [`Schedule::patience`] for the executions that follow.
+    pub fn set_patience(&mut self, patience: Option<u64>) {
+        self.machine.patience = patience;
+    }
+
+    /// The error for an execution that ran out of time.
+    pub fn too_long(&self) -> Error {
+        if interrupted() {
+            return Error::Interrupted;
+        }
+        let machine = &self.machine;
+        let place = machine.source_line(machine.running());
+        let state = match machine.in_call {
+            Some(number) => {
+                format!("it is blocked in the system call {}, at {place}", calls::name(number as _))
+            }
+            None if machine.readiness.iter().any(|thread| thread.is_ready()) => {
+                format!("it was still running, near {place}")
+            }
+            None => format!("it waits for something outside the process, at {place}"),
+        };
+        Error::TooLong { seconds: self.time_limit.as_secs_f64(), state }
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.machine.deadline = Instant::now().checked_add(self.time_limit);
+        if std::mem::take(&mut self.spent) {
+            self.machine
+                .restore(self.inner.as_ref().or(self.base.as_ref()).ok_or(Error::Unrestartable)?)?;
+        }
+        // Translated code notices the deadline by itself, and keeps its process.
+        let grace = Duration::from_millis(200);
+        self.machine.process.set_deadline(self.machine.deadline.map(|deadline| deadline + grace));
+        self.machine.start_recording(None);
+        Ok(())
+    }
+
+    /// Takes a snapshot here, if one is possible.
+    fn checkpoint(&mut self) -> Result<()> {
+        if self.machine.state.entangled { Ok(()) } else { self.take_snapshot() }
+    }
+
+    fn take_snapshot(&mut self) -> Result<()> {
+        let snapshot = self.machine.snapshot()?;
+        self.first.get_or_insert_with(|| snapshot.zygote.clone());
+        let slot = if self.machine.state.phase == Phase::Outside {
+            &mut self.base
+        } else {
+            &mut self.inner
+        };
+        *slot = Some(snapshot);
+        Ok(())
+    }
+
+    /// Runs under the default policy, through all that has been decided before, to the next halt.
+    fn run_unsearched(&mut self) -> Result<Halt> {
+        loop {
+            self.machine.update_readiness(&|_| true);
+            match self.machine.run_by_default()? {
+                Halt::Paused => {}
+                Halt::Entangling => self.take_snapshot()?,
+                Halt::Search(..) if self.machine.state.searches < self.results.len() => {
+                    let result = &self.results[self.machine.state.searches];
+                    self.machine.state.searches += 1;
+                    self.machine.answer_search(result.len() as u64, result);
+                }
+                halt => {
+                    self.machine.state.tells += usize::from(matches!(halt, Halt::Told(_)));
+                    return Ok(halt);
+                }
+            }
+        }
+    }
+
+    /// Runs to where the searched part of an execution starts, unless it ends first.
+    fn prepare(&mut self) -> Result<Option<Outcome>> {
+        while self.machine.state.phase != Phase::Searching {
+            let outside = self.machine.state.phase == Phase::Outside;
+            match self.run_unsearched()? {
+                Halt::Search(value, _) => {
+                    self.machine.answer_search(Op::EXECUTE, &[]);
+                    let state = &mut self.machine.state;
+                    (state.phase, state.whole_program) =
+                        (Phase::Preparing { until_race: value != 0 }, false);
+                    state.output.clear();
+                    state.observations.clear();
+                    let company = state.world.live().count() > 1 + usize::from(state.has_harness);
+                    if value == 0 && (company || !self.machine.probes.is_empty()) {
+                        self.start_searching()?;
+                    }
+                }
+                Halt::Spawn | Halt::Start => self.start_searching()?,
+                Halt::Ended(outcome) if !outside || outcome == Outcome::Abandoned => {
+                    return Ok(Some(outcome));
+                }
+                Halt::Ended(_) => return Err(Error::Unrestartable),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn start_searching(&mut self) -> Result<()> {
+        let state = &mut self.machine.state;
+        let is_at_base = state.phase == Phase::Outside;
+        (state.phase, state.translated, state.world.stalled, state.world.waits) =
+            (Phase::Searching, true, 0, 0);
+        if is_at_base { Ok(()) } else { self.checkpoint() }
+    }
+
+    fn drive(&mut self, driver: &mut dyn Driver) -> Result<Outcome> {
+        let machine = &mut self.machine;
+        machine.start_recording(Some(driver.detail()));
+        loop {
+            machine.update_readiness(&|_| true);
+            let halt = match driver.choose(machine)? {
+                Choice::Run(grant) => machine.run(grant)?,
+                Choice::Default => machine.run_by_default()?,
+                Choice::End(outcome) => return Ok(outcome),
+            };
+            match halt {
+                Halt::Ended(outcome) => return Ok(outcome),
+                Halt::Request(value, payload) => {
+                    driver.request(machine, machine.running(), value, &payload)?
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn finish(&mut self, outcome: Outcome) -> Result<Execution> {
+        let machine = &mut self.machine;
+        machine.process.set_deadline(None);
+        machine.update_readiness(&|_| true);
+        let mut trace = std::mem::take(&mut machine.recorder.trace);
+        let view = machine.view();
+        let others = view
+            .those(Readiness::is_possible)
+            .filter(|thread| *thread != machine.running());
+        (trace.unfinished, trace.threads) = (others.collect(), machine.state.world.threads.len());
+        let mut output = machine.state.output.clone();
+        if machine.state.entangled {
+            calls::append_output(&mut output, &machine.scratch.child_output()?);
+        }
+        let patience = machine.patience.filter(|patience| machine.state.world.waits > *patience);
+        Ok(Execution {
+            outcome,
+            schedule: Schedule { seed: machine.seed, patience, segments: trace.segments.clone() },
+            preemptions: machine.recorder.preemptions,
+            trace,
+            output,
+            observations: machine.state.observations.clone(),
+            divergence: None,
+        })
+    }
+}
+
+impl Machine {
+    fn run_by_default(&mut self) -> Result<Halt> {
+        if let Some(thread) = self.view().default_thread() {
+            return self.run(Grant::new(thread, Until::Blocked));
+        }
+        self.recorder.grants.push(None);
+        self.taken = 0;
+        Ok(self.idle(&|_| true)?.map_or(Halt::Paused, Halt::Ended))
+    }
+}

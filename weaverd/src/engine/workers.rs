@@ -1,0 +1,272 @@
+//! Runs a search within its budget, on as many cores as it may.
+
+use super::searcher::Searcher;
+use super::{
+    Coverage, Error, Execution, Launch, Outcome, Pause, Result, SearchOptions, Searched, Subject,
+    interrupted,
+};
+use crate::search::{Claim, Schedule};
+use crate::sys::cores::{self, Core};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+const DEFAULT_SECONDS: f64 = 5.0;
+const DEFAULT_EXECUTIONS: u64 = 20_000;
+/// A search that ends sooner is not worth launching more workers for.
+const SOLO_TIME: Duration = Duration::from_millis(40);
+/// The first execution may outlast a short budget by this much, since without it nothing is known.
+const FIRST_EXECUTION_TIME: Duration = Duration::from_secs(10);
+/// Later ones are abandoned after this, or after many times the longest that finished.
+const LEAST_EXECUTION_TIME: Duration = Duration::from_secs(3);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+const MOST_COUNTED_ORDERS: usize = 1 << 20;
+const MOST_OBSERVATIONS: usize = 1 << 16;
+const CONFIRMATIONS: usize = 3;
+
+/// What the workers have done together.
+#[derive(Default)]
+struct Tally {
+    coverage: Coverage,
+    /// Executions begun, finished or not.
+    begun: u64,
+    longest: Duration,
+    orders: FxHashSet<u64>,
+    observations: BTreeSet<Vec<u8>>,
+    /// A failure that has yet to be confirmed.
+    suspect: Option<(Schedule, Outcome)>,
+    stopping: bool,
+}
+
+struct Shared<'a> {
+    options: &'a SearchOptions,
+    start: Instant,
+    time: Option<Duration>,
+    executions: u64,
+    /// How long the caller lets an execution take.
+    time_limit: Duration,
+    tally: Mutex<Tally>,
+}
+
+/// Searches from where `subject` is paused. `progress` is called a few times a second.
+pub fn search(
+    subject: &mut Subject,
+    options: &SearchOptions,
+    progress: &mut dyn FnMut(&Coverage),
+) -> Result<Searched> {
+    let unlimited = options.seconds.is_none() && options.executions.is_none();
+    let seconds = if unlimited { Some(DEFAULT_SECONDS) } else { options.seconds };
+    let shared = Shared {
+        options,
+        start: Instant::now(),
+        time: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        executions: options.executions.unwrap_or(if unlimited {
+            DEFAULT_EXECUTIONS
+        } else {
+            u64::MAX
+        }),
+        time_limit: subject.time_limit,
+        tally: Mutex::default(),
+    };
+    let failure = shared.find_failure(subject, progress);
+    subject.set_time_limit(shared.time_limit);
+    let coverage = shared.coverage();
+    let observations = std::mem::take(&mut shared.tally().observations);
+    Ok(Searched { failure: failure?, coverage, observations })
+}
+
+impl Shared<'_> {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.time.map(|time| time.saturating_sub(self.start.elapsed()))
+    }
+
+    fn coverage(&self) -> Coverage {
+        let tally = self.tally();
+        let seconds_left = self.time_left().map(|left| left.as_secs_f64());
+        Coverage { seconds_left, distinct: tally.orders.len().max(1) as u64, ..tally.coverage }
+    }
+
+    fn find_failure(
+        &self,
+        subject: &mut Subject,
+        progress: &mut dyn FnMut(&Coverage),
+    ) -> Result<Option<Execution>> {
+        for schedule in &self.options.first {
+            let execution = subject.replay(schedule)?;
+            self.count(subject, &execution, Duration::ZERO);
+            if self.is_failure(&execution.outcome) {
+                return Ok(Some(execution));
+            }
+        }
+        let mut leader = Searcher::new(subject, self.options, 0);
+        let mut jobs = self.options.jobs.unwrap_or_else(cores::available);
+        loop {
+            self.work_together(&mut leader, jobs, progress)?;
+            let Some((schedule, outcome)) = self.tally().suspect.take() else { break };
+            // Workers may have met each other's ports or files, so a failure must repeat alone.
+            leader.subject.set_time_limit(self.time_limit);
+            for _ in 0..CONFIRMATIONS {
+                let execution = leader.subject.replay(&schedule)?;
+                if self.is_failure(&execution.outcome) {
+                    return Ok(Some(execution));
+                }
+            }
+            if interrupted() {
+                break;
+            }
+            if std::mem::replace(&mut jobs, 1) == 1 {
+                return Err(Error::Unrepeatable(
+                    format!("{outcome:?}")
+                        .split(['(', ' '])
+                        .next()
+                        .unwrap_or_default()
+                        .to_lowercase(),
+                ));
+            }
+            let mut tally = self.tally();
+            tally.stopping = false;
+            tally.coverage.abandoned += 1;
+        }
+        let mut tally = self.tally();
+        if tally.coverage.executions == 0 && !interrupted() {
+            return Err(leader.subject.too_long());
+        }
+        match leader.claim() {
+            _ if tally.coverage.abandoned > 0 => {}
+            Claim::Everything => tally.coverage.complete = true,
+            Claim::Preemptions(bound) => tally.coverage.bound = Some(bound),
+            Claim::Nothing => {}
+        }
+        Ok(None)
+    }
+
+    fn work_together(
+        &self,
+        leader: &mut Searcher,
+        jobs: usize,
+        progress: &mut dyn FnMut(&Coverage),
+    ) -> Result<()> {
+        let (launch, results) = (leader.subject.launch.clone(), leader.subject.results.clone());
+        let (launch, results) = (&launch, &results[..]);
+        let (mut helpers, mut reported) = (1..jobs, Instant::now());
+        std::thread::scope(|scope| {
+            let worked = self.work(leader, &mut |claim| {
+                if self.start.elapsed() > SOLO_TIME {
+                    for job in helpers.by_ref() {
+                        let core = if self.options.jobs.is_some() {
+                            Some(Core::any())
+                        } else {
+                            Core::free()
+                        };
+                        // A helper that cannot do its part leaves it to the others.
+                        core.map(|core| {
+                            scope.spawn(move || drop(self.help(launch, results, core, job)))
+                        });
+                    }
+                }
+                if reported.elapsed() > PROGRESS_INTERVAL {
+                    reported = Instant::now();
+                    let bound =
+                        if let Claim::Preemptions(bound) = claim { Some(bound) } else { None };
+                    progress(&Coverage { bound, ..self.coverage() });
+                }
+            });
+            self.tally().stopping = true;
+            worked
+        })
+    }
+
+    /// Brings another copy of the subject to the same search, and works on it.
+    fn help(&self, launch: &Launch, results: &[Vec<u8>], core: Core, job: usize) -> Result<()> {
+        let mut subject = Subject::launch_on(launch, core)?;
+        subject.results = results.to_vec();
+        subject.set_time_limit(self.time_left().unwrap_or(self.time_limit));
+        loop {
+            match subject.advance()? {
+                Pause::Told(_) => {}
+                Pause::Ended(_) => return Err(Error::Unrestartable),
+                Pause::Search(_) | Pause::Spawn => {
+                    return self
+                        .work(&mut Searcher::new(&mut subject, self.options, job), &mut |_| {});
+                }
+            }
+        }
+    }
+
+    fn is_failure(&self, outcome: &Outcome) -> bool {
+        *outcome != Outcome::Abandoned && !(self.options.accepts)(outcome)
+    }
+
+    /// Reserves one execution of the budget, and says how long it may take.
+    fn begin_execution(&self) -> Option<Duration> {
+        let mut tally = self.tally();
+        let left = self.time_left();
+        let is_spent = tally.begun >= self.executions || left == Some(Duration::ZERO);
+        if tally.stopping || interrupted() || is_spent && tally.begun > 0 {
+            return None;
+        }
+        tally.begun += 1;
+        if tally.coverage.executions == 0 {
+            return Some(
+                self.options
+                    .seconds
+                    .and(left)
+                    .map_or(self.time_limit, |left| left.max(FIRST_EXECUTION_TIME)),
+            );
+        }
+        let usual = LEAST_EXECUTION_TIME.max(20 * tally.longest);
+        Some(left.map_or(usual, |left| usual.min(left.max(2 * tally.longest))))
+    }
+
+    fn work(&self, searcher: &mut Searcher, between: &mut dyn FnMut(Claim)) -> Result<()> {
+        while let Some(limit) = self.begin_execution() {
+            searcher.subject.set_time_limit(limit);
+            let began = Instant::now();
+            let Some(mut execution) = searcher.next()? else { break };
+            self.count(searcher.subject, &execution, began.elapsed());
+            if self.is_failure(&execution.outcome) {
+                self.tally().stopping = true;
+                searcher.subject.set_time_limit(self.time_limit);
+                let outcome = execution.outcome.clone();
+                let schedule = searcher.schedule_of(execution)?;
+                self.tally().suspect.get_or_insert((schedule, outcome));
+                break;
+            }
+            let order = searcher.learn(&mut execution);
+            searcher.subject.machine.recorder.trace = execution.trace;
+            let mut tally = self.tally();
+            if tally.orders.len() < MOST_COUNTED_ORDERS {
+                tally.orders.insert(order);
+            }
+            if tally.coverage.executions == 0 {
+                break;
+            }
+            drop(tally);
+            between(searcher.claim());
+        }
+        Ok(())
+    }
+
+    fn count(&self, subject: &Subject, execution: &Execution, took: Duration) {
+        let mut tally = self.tally();
+        if execution.outcome == Outcome::Abandoned {
+            // One that the end of the budget cut off is nothing to warn of.
+            tally.coverage.abandoned +=
+                u64::from(took >= LEAST_EXECUTION_TIME.max(20 * tally.longest));
+        } else if !tally.stopping {
+            tally.longest = tally.longest.max(took);
+            let coverage = &mut tally.coverage;
+            coverage.executions += 1;
+            coverage.seconds = self.start.elapsed().as_secs_f64();
+            coverage.threads =
+                coverage.threads.max(execution.trace.threads - usize::from(subject.launch.libtest));
+            let room = MOST_OBSERVATIONS - tally.observations.len();
+            tally.observations.extend(execution.observations.iter().take(room).cloned());
+        }
+    }
+}

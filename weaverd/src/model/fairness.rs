@@ -1,0 +1,181 @@
+//! Tells spinning from working, and livelock from both.
+//!
+//! A thread *ticks* after a quantum of loop iterations or system calls. One whose registers and
+//! top of stack are as they were at an earlier tick is *repeating*. If all memory is too, and only
+//! repeating threads have run since, it is *stuck*: nothing but time or the outside can free it.
+
+use super::{State, World};
+use crate::search::ThreadId;
+use rustc_hash::FxHashSet;
+
+/// How many yields a timeout counts as.
+pub const TIMEOUT_WEIGHT: u64 = 20;
+/// Ticks after which even a thread that gets somewhere lets the others run.
+const TICKS_BEFORE_YIELDING: u32 = 4;
+/// Repeats after which memory is compared although no timer depends on it.
+const REPEATS_BEFORE_DIGEST: u32 = 8;
+/// Repeats after which a thread is stopped at arbitrary steps, in case it always ticks while it
+/// holds what the others need.
+const REPEATS_BEFORE_JITTER: u32 = 4;
+/// Timeouts in a row after which a thread's sleeps count as ticks.
+const TIMEOUTS_BEFORE_TICKING: u32 = 16;
+const STUCK_TICKS_FOR_LIVELOCK: u32 = 32;
+const MOST_REMEMBERED_STATES: usize = 4096;
+
+/// How long a thread runs until its next tick.
+#[derive(Clone, Copy)]
+pub struct Quantum {
+    pub iterations: u32,
+    pub calls: u32,
+}
+
+/// What is known of whether a thread is getting anywhere.
+#[derive(Clone, Default)]
+pub struct Progress {
+    ticks: u32,
+    /// Ticks in a row in new states, and in known ones.
+    fresh: u32,
+    repeats: u32,
+    stuck: u32,
+    pub(super) timeouts: u32,
+    own_states: FxHashSet<u64>,
+    whole_states: FxHashSet<(u64, u64)>,
+    /// Whether it has not run since its last tick.
+    at_tick: bool,
+    /// Whether it has just stopped to let the others run.
+    pub yielding: bool,
+}
+
+impl Progress {
+    /// Spinning threads tick soon, and working ones ever less often.
+    pub fn quantum(&self) -> Quantum {
+        let growth = self.fresh.min(7);
+        // An uneven length keeps ticks from always landing on one line of a loop.
+        let iterations = if self.repeats > 0 { 150 + self.ticks * 37 % 101 } else { 512 << growth };
+        Quantum { iterations, calls: 16 << growth }
+    }
+
+    /// After how many atomics and calls it should be stopped, if it should.
+    pub fn jitter(&self) -> Option<u64> {
+        (self.at_tick && self.repeats >= REPEATS_BEFORE_JITTER && self.ticks % 2 == 0)
+            .then(|| u64::from(1 + self.ticks / 2 * 7 % 23))
+    }
+
+    pub fn is_repeating(&self) -> bool {
+        self.repeats > 0
+    }
+
+    pub fn is_spinning(&self) -> bool {
+        self.at_tick && self.is_repeating()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.at_tick && self.stuck > 0
+    }
+
+    pub fn sleeps_in_a_loop(&self) -> bool {
+        self.timeouts >= TIMEOUTS_BEFORE_TICKING
+    }
+}
+
+impl World {
+    /// Notes that a thread is about to run.
+    pub fn start_running(&mut self, id: ThreadId) {
+        let previous = std::mem::replace(&mut self.running, id);
+        self.thread_mut(previous).progress.yielding = false;
+        let progress = &mut self.thread_mut(id).progress;
+        progress.at_tick = false;
+        if progress.repeats == 0 {
+            self.note_progress();
+        }
+    }
+
+    /// Something happened that may free a stuck thread.
+    pub fn note_progress(&mut self) {
+        for progress in self.threads.iter_mut().map(|thread| &mut thread.progress) {
+            if !progress.whole_states.is_empty() {
+                progress.stuck = 0;
+                progress.whole_states.clear();
+            }
+        }
+    }
+
+    /// Notes that a thread has left its loop, to block or exit.
+    pub fn stop_repeating(&mut self, id: ThreadId) {
+        if std::mem::take(&mut self.thread_mut(id).progress.repeats) > 0 {
+            self.note_progress();
+        }
+    }
+
+    /// Records a tick at which the thread's own state hashes to `own`. Says whether
+    /// [`World::compare_memory`] should follow.
+    pub fn tick(&mut self, id: ThreadId, own: u64) -> bool {
+        let progress = &mut self.thread_mut(id).progress;
+        if progress.own_states.len() == MOST_REMEMBERED_STATES {
+            progress.own_states.clear();
+        }
+        (progress.fresh, progress.repeats) = if progress.own_states.insert(own) {
+            (progress.fresh + 1, 0)
+        } else {
+            (0, progress.repeats + 1)
+        };
+        progress.ticks = progress.ticks.wrapping_add(1) % (1 << 24);
+        progress.at_tick = true;
+        progress.yielding = progress.repeats > 0 || progress.fresh >= TICKS_BEFORE_YIELDING;
+        let repeats = progress.repeats;
+        if repeats == 0 {
+            self.note_progress();
+            return false;
+        }
+        let others_work =
+            self.threads.iter().any(|t| t.state == State::Runnable && t.progress.repeats == 0);
+        !others_work && (repeats >= REPEATS_BEFORE_DIGEST || self.next_deadline().is_some())
+    }
+
+    /// Completes a tick with the hash of the process's memory.
+    pub fn compare_memory(&mut self, id: ThreadId, own: u64, memory: u64) {
+        let progress = &mut self.thread_mut(id).progress;
+        if progress.whole_states.len() == MOST_REMEMBERED_STATES {
+            progress.whole_states.clear();
+        }
+        progress.stuck =
+            if progress.whole_states.insert((own, memory)) { 0 } else { progress.stuck + 1 };
+    }
+
+    /// Lets stuck threads run again, when there is nothing else to do.
+    pub fn release_stuck(&mut self) {
+        self.threads.iter_mut().for_each(|thread| thread.progress.at_tick = false);
+    }
+
+    /// Whether the `allowed` threads that will ever run again have long been going round in circles.
+    pub fn is_livelocked(&self, allowed: &dyn Fn(ThreadId) -> bool) -> bool {
+        let active = self
+            .live()
+            .filter(|(id, t)| allowed(*id) && (t.wait().is_none() || t.deadline.is_some()));
+        let least_stuck = active.map(|(_, thread)| thread.progress.stuck).min();
+        self.timers.next().is_none() && least_stuck >= Some(STUCK_TICKS_FOR_LIVELOCK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spin(own: impl Fn(u64) -> u64, memory: impl Fn(u64) -> u64) -> bool {
+        let mut world = World { threads: vec![Default::default()], ..World::default() };
+        (0..200).any(|round| {
+            world.start_running(ThreadId(0));
+            if world.tick(ThreadId(0), own(round)) {
+                world.compare_memory(ThreadId(0), own(round), memory(round));
+            }
+            world.is_livelocked(&|_| true)
+        })
+    }
+
+    #[test]
+    fn only_a_cycle_of_the_whole_state_is_a_livelock() {
+        assert!(spin(|round| round % 3, |round| round % 2));
+        assert!(!spin(|round| round, |_| 0));
+        assert!(!spin(|_| 0, |round| round));
+    }
+}

@@ -1,0 +1,54 @@
+//! Futex queues. Waiters are woken in the order in which they came, as the kernel does.
+
+use super::{State, Wait, World};
+use crate::search::ThreadId;
+
+impl World {
+    /// Up to `limit` threads that wait at `word` for one of `wanted`.
+    pub fn futex_queue(&self, word: u64, wanted: u32, limit: usize) -> Vec<ThreadId> {
+        let matches = |wait: &Wait| matches!(wait, Wait::Futex { address, bits, .. } if *address == word && bits & wanted != 0);
+        let mut queue: Vec<_> =
+            self.waiting().filter(|(_, wait)| matches(wait)).map(|(id, _)| id).collect();
+        queue.sort_by_key(|id| self.thread(*id).arrival);
+        queue.truncate(limit);
+        queue
+    }
+
+    /// Moves up to `limit` waiters to another futex, and says how many that was.
+    pub fn requeue(&mut self, from: u64, to: u64, limit: usize) -> usize {
+        let moved = self.futex_queue(from, u32::MAX, limit);
+        for id in &moved {
+            if let State::Blocked(Wait::Futex { address, .. }) = &mut self.thread_mut(*id).state {
+                *address = to;
+            }
+        }
+        moved.len()
+    }
+
+    /// The wait of a thread that sleeps at `address`.
+    pub fn futex_wait(&self, address: u64, bits: u32) -> Wait {
+        let joining = self.live().find(|(_, thread)| thread.exit_word == address).map(|(id, _)| id);
+        Wait::Futex { address, bits, joining }
+    }
+
+    /// How many threads wait on futexes.
+    pub fn futex_waiters(&self) -> usize {
+        self.waiting().filter(|(_, wait)| matches!(wait, Wait::Futex { .. })).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiters_queue_by_arrival_and_bits() {
+        let mut world = World { threads: vec![Default::default(); 4], ..World::default() };
+        for (id, bits) in [(2, 1), (0, 2), (3, 1), (1, 1)] {
+            world.block(ThreadId(id), world.futex_wait(64, bits), None);
+        }
+        assert_eq!(world.futex_queue(64, 1, 2), [ThreadId(2), ThreadId(3)]);
+        assert_eq!(world.requeue(64, 128, 2), 2);
+        assert_eq!(world.futex_queue(128, u32::MAX, 9), [ThreadId(2), ThreadId(0)]);
+    }
+}

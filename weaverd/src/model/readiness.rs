@@ -1,0 +1,48 @@
+//! Which threads could run next, now or by letting virtual time pass.
+
+use super::{State, World};
+use crate::search::{Readiness, ThreadId};
+
+/// How long runnable threads may be held up in one execution, in nanoseconds: long enough for a
+/// 10 ms timeout to race with its waker, and too short for a watchdog.
+pub const MOST_STALL: u64 = 50_000_000;
+
+impl World {
+    /// When the next wait times out or timer fires.
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.threads.iter().filter_map(|thread| thread.deadline).chain(self.timers.next()).min()
+    }
+
+    /// Fills in each thread's readiness. Time cannot be skipped while `outside` things may happen.
+    pub fn readiness(
+        &self,
+        now: u64,
+        outside: bool,
+        allowed: &dyn Fn(ThreadId) -> bool,
+        all: &mut Vec<Readiness>,
+    ) {
+        let idle = self
+            .live()
+            .all(|(id, t)| !allowed(id) || t.state != State::Runnable || t.progress.is_stuck());
+        let next = self.next_deadline().filter(|next| idle && self.timers.next() != Some(*next));
+        all.clear();
+        all.extend(self.ids().zip(&self.threads).map(|(id, thread)| {
+            match (&thread.state, thread.deadline) {
+                (State::Exited, _) => Readiness::Exited,
+                _ if !allowed(id) => Readiness::Blocked,
+                (State::Runnable, _) if idle => Readiness::Blocked,
+                (State::Runnable, _) if thread.progress.yielding => Readiness::Yielding,
+                (State::Runnable, _) => Readiness::Runnable,
+                (_, deadline @ Some(_)) if !outside && deadline == next => Readiness::Due,
+                (_, Some(deadline))
+                    if !outside
+                        && deadline.saturating_sub(now)
+                            <= MOST_STALL.saturating_sub(self.stalled) =>
+                {
+                    Readiness::Early
+                }
+                _ => Readiness::Blocked,
+            }
+        }));
+    }
+}

@@ -1,0 +1,178 @@
+//! The subject's child processes. They run natively, and are traced only so that none outlives it.
+
+use super::boot::bare_syscall;
+use super::{Process, Stop, agent, to_kernel};
+use crate::address::Registers;
+use crate::error::Result;
+use crate::sys::abi::command;
+use crate::sys::abi::layout::NO_SIGNALS;
+use crate::sys::{Event, Tracee};
+use libc::c_long;
+use std::time::{Duration, Instant};
+
+/// How long a busy child may hold up the schedule before the subject goes on beside it.
+const LONGEST_SETTLING: Duration = Duration::from_millis(500);
+
+/// Every live descendant, thread by thread.
+#[derive(Default)]
+pub struct Children {
+    live: Vec<Tracee>,
+    /// Those announced by their parent whose first stop has yet to be seen.
+    unborn: Vec<Tracee>,
+    ended: Vec<i32>,
+}
+
+impl Children {
+    pub fn any(&self) -> bool {
+        !self.live.is_empty()
+    }
+
+    /// How many have ended.
+    pub fn ended(&self) -> usize {
+        self.ended.len()
+    }
+
+    /// Whether `pid` is or was a descendant.
+    pub fn has_been(&self, pid: i32) -> bool {
+        self.ended.contains(&pid) || self.live.iter().any(|child| child.pid() == pid)
+    }
+
+    /// Lets a descendant go on as if it were not traced.
+    pub(super) fn serve(&mut self, child: Tracee, event: Event) {
+        let is_new = !self.live.contains(&child) || self.unborn.contains(&child);
+        self.unborn.retain(|other| *other != child);
+        let mut signal = 0;
+        match event {
+            Event::Exited(_) | Event::Killed(_) => {
+                self.ended.push(child.pid());
+                return self.live.retain(|other| *other != child);
+            }
+            Event::Signal(libc::SIGSTOP) if is_new => self.adopt(child),
+            Event::Signal(number) => signal = number,
+            Event::Forked => {
+                let is_unseen = |new: &Tracee| !self.live.contains(new) && is_traced(*new);
+                if let Some(new) = child.event_subject().ok().filter(is_unseen) {
+                    self.live.push(new);
+                    self.unborn.push(new);
+                }
+            }
+            // A thread that executes takes its leader's id, and its own never reports again.
+            Event::Executed => {
+                let former = child.event_subject().ok().filter(|former| *former != child);
+                self.live.retain(|other| Some(*other) != former);
+            }
+            Event::Syscall => {}
+        }
+        // It may have been killed meanwhile, which its next event will say.
+        let _ = child.resume(signal);
+    }
+
+    fn adopt(&mut self, child: Tracee) {
+        if !self.live.contains(&child) {
+            self.live.push(child);
+        }
+    }
+
+    /// Waits until every child has ended or sleeps, so that what the subject sees of them depends
+    /// on the schedule rather than on timing.
+    pub fn settle(&mut self) -> Result<()> {
+        let start = Instant::now();
+        while self.any() && start.elapsed() < LONGEST_SETTLING {
+            if let Some((child, event)) = Tracee::poll_any()? {
+                self.serve(child, event);
+            } else if self.live.iter().all(|child| is_asleep(*child)) {
+                break;
+            } else {
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn destroy(&mut self) {
+        while self.any() {
+            self.live.iter().for_each(|child| child.kill());
+            match Tracee::wait_any() {
+                Ok((child, event)) => self.serve(child, event),
+                Err(_) => self.live.clear(),
+            }
+        }
+        self.ended.clear();
+    }
+}
+
+/// The letter that follows the name in `/proc/pid/stat`.
+fn state(child: Tracee) -> Option<u8> {
+    let stat = std::fs::read(child.proc_path("stat")).ok()?;
+    stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2).copied()
+}
+
+fn is_asleep(child: Tracee) -> bool {
+    state(child) == Some(b'S')
+}
+
+/// False for a process whose whole life was reported before its parent announced it.
+fn is_traced(child: Tracee) -> bool {
+    state(child).is_some_and(|state| state != b'Z')
+}
+
+/// A system call that gives a real process some state that the subject only had in the model.
+pub type Inheritance = (c_long, [u64; 4]);
+
+impl Process {
+    /// Makes the subject's `fork` or `clone`. The child starts natively, with `registers`.
+    pub fn spawn_child(
+        &mut self,
+        number: c_long,
+        arguments: &[u64],
+        registers: &Registers,
+        inheritance: &[Inheritance],
+    ) -> Result<i64> {
+        self.command(command::NOTHING)?;
+        self.tainted = true;
+        self.set_arguments(number as u64, arguments);
+        let child = match self.fork()? {
+            Ok(child) => child,
+            Err(errno) => return Ok(errno),
+        };
+        self.children.adopt(child);
+        for (number, arguments) in inheritance {
+            bare_syscall(child, agent::routine("bare_syscall"), *number, arguments)?;
+        }
+        child.set_registers(to_kernel(registers, child.registers()?))?;
+        child.resume(0)?;
+        self.run_to_stop(false)?;
+        self.children.settle()?;
+        Ok(self.shared.control().result)
+    }
+
+    /// Makes the subject's `execve`. If that succeeds, the new image runs natively to its end,
+    /// which is returned; if not, the call's error is.
+    pub fn execute(
+        &mut self,
+        number: c_long,
+        arguments: &[u64],
+        inheritance: &[Inheritance],
+    ) -> Result<Result<Event, i64>> {
+        self.tainted = true;
+        for (number, arguments) in inheritance {
+            self.syscall(*number, arguments)?;
+        }
+        self.set_arguments(number as u64, arguments);
+        if !matches!(self.issue(command::SYSCALL, false)?, Stop::Executed) {
+            let errno = self.shared.control().result;
+            self.syscall(libc::SYS_rt_sigprocmask, &[libc::SIG_SETMASK as u64, NO_SIGNALS, 0, 8])?;
+            return Ok(Err(errno));
+        }
+        self.children.adopt(self.tracee);
+        self.tracee.resume(0)?;
+        loop {
+            let (tracee, event) = Tracee::wait_any()?;
+            self.children.serve(tracee, event);
+            if tracee == self.tracee && matches!(event, Event::Exited(_) | Event::Killed(_)) {
+                let error = self.died(libc::SIGKILL);
+                return if self.timed_out() { Err(error) } else { Ok(Ok(event)) };
+            }
+        }
+    }
+}

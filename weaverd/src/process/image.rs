@@ -1,0 +1,158 @@
+//! What running an ELF file needs to know of it: its segments and a few of its symbols.
+
+use super::agent;
+use super::roles::Roles;
+use crate::address::Module;
+use crate::error::{Error, Result};
+use crate::sys::abi::layout::PAGE;
+use crate::sys::map_file;
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, LittleEndian as LE, Object, ObjectSymbol, elf};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub type Elf<'a> = ElfFile64<'a, LE>;
+
+/// An ELF file. Addresses in it are file addresses.
+pub struct Image {
+    pub path: PathBuf,
+    bytes: Mmap,
+    /// From the first page of its first segment to the end of its last.
+    pub span: Range<u64>,
+    /// The executable segments, each with its offset in the file.
+    code: Vec<(Range<u64>, u64)>,
+    /// What no thread can write once it is loaded.
+    constant: Vec<Range<u64>>,
+    pub entry: u64,
+    pub position_independent: bool,
+    /// The dynamic loader that it asks for.
+    pub interpreter: Option<PathBuf>,
+    roles: OnceLock<Roles>,
+}
+
+impl Image {
+    pub fn open(path: &Path) -> Result<Arc<Image>> {
+        let unreadable = |source| Error::Unreadable { path: path.into(), source };
+        let bytes = map_file(path).map_err(unreadable)?;
+        let elf = match object::File::parse(&*bytes) {
+            Ok(object::File::Elf64(elf)) if elf.architecture() == Architecture::X86_64 => elf,
+            Ok(_) => return Err(Error::WrongArchitecture(path.into())),
+            Err(_) => return Err(Error::NotElf(path.into())),
+        };
+        let (mut span, mut code, mut constant) = (None::<Range<u64>>, Vec::new(), Vec::new());
+        let mut interpreter = None;
+        let endian = elf.endian();
+        for header in elf.elf_program_headers() {
+            let start = header.p_vaddr(endian);
+            let range = start..start.saturating_add(header.p_memsz(endian));
+            let (kind, flags) = (header.p_type(endian), header.p_flags(endian));
+            if kind == elf::PT_LOAD {
+                span = Some(span.map_or(start / PAGE * PAGE, |span| span.start)..range.end);
+                if flags & elf::PF_X == elf::PF_X {
+                    code.push((range.clone(), header.p_offset(endian)));
+                }
+            }
+            if kind == elf::PT_GNU_RELRO || kind == elf::PT_LOAD && flags & elf::PF_W != elf::PF_W {
+                constant.push(range);
+            }
+            if let Ok(Some(name)) = header.interpreter(endian, &*bytes) {
+                interpreter = Some(PathBuf::from(String::from_utf8_lossy(name).as_ref()));
+            }
+        }
+        Ok(Arc::new(Image {
+            path: path.into(),
+            span: span.filter(|span| !span.is_empty()).ok_or_else(|| Error::NotElf(path.into()))?,
+            code,
+            constant,
+            entry: elf.entry(),
+            position_independent: elf.kind() == object::ObjectKind::Dynamic,
+            interpreter,
+            roles: OnceLock::new(),
+            bytes,
+        }))
+    }
+
+    fn elf(&self) -> Elf<'_> {
+        Elf::parse(&*self.bytes).expect("it parsed when it was opened")
+    }
+
+    fn is_named(&self, prefixes: &[&str]) -> bool {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    pub fn is_libc(&self) -> bool {
+        self.is_named(&["libc.so", "libc-2"])
+    }
+
+    /// Whether it is part of the C runtime, whose plain accesses are not the subject's concern.
+    pub fn is_runtime(&self) -> bool {
+        self.is_libc() || self.is_named(&["ld-linux", "ld-2", "libgcc_s.so", "libm.so"])
+    }
+
+    pub fn roles(&self) -> &Roles {
+        self.roles.get_or_init(|| Roles::new(&self.elf(), self.is_runtime()))
+    }
+
+    /// The bias under which the mapping of `offset` at `address` is one of its code segments.
+    pub fn bias_of_code(&self, address: u64, offset: u64) -> Option<u64> {
+        let (range, _) = self.code.iter().find(|(_, start)| start / PAGE * PAGE == offset)?;
+        address.checked_sub(range.start / PAGE * PAGE)
+    }
+
+    /// glibc's allocator functions in this file, each with the agent's replacement.
+    pub fn allocator(&self) -> Vec<(u64, u64)> {
+        let elf = self.elf();
+        let (mut functions, mut is_glibc, mut malloc) = (Vec::new(), None, None);
+        for symbol in elf.dynamic_symbols().chain(elf.symbols()).filter(|s| s.is_definition()) {
+            let name = symbol.name_bytes().unwrap_or_default();
+            let replacement = match name {
+                b"__libc_malloc" => {
+                    is_glibc = Some(symbol.address());
+                    continue;
+                }
+                b"malloc" => {
+                    malloc = Some(symbol.address());
+                    "malloc"
+                }
+                b"free" => "free",
+                b"calloc" => "calloc",
+                b"realloc" => "realloc",
+                b"memalign" | b"aligned_alloc" => "memalign",
+                b"posix_memalign" => "posix_memalign",
+                b"valloc" | b"pvalloc" => "valloc",
+                b"malloc_usable_size" => "malloc_usable_size",
+                _ => continue,
+            };
+            functions.push((symbol.address(), agent::routine(replacement)));
+        }
+        if is_glibc.is_some() && is_glibc == malloc { functions } else { Vec::new() }
+    }
+}
+
+/// An image as the subject has it mapped.
+#[derive(Clone)]
+pub struct Loaded {
+    pub image: Arc<Image>,
+    pub bias: u64,
+}
+
+impl Loaded {
+    pub fn range(&self) -> Range<u64> {
+        self.image.span.start + self.bias..self.image.span.end + self.bias
+    }
+
+    pub fn module(&self) -> Module {
+        Module { path: self.image.path.clone(), bias: self.bias, range: self.range() }
+    }
+
+    pub fn has_code_at(&self, address: u64) -> bool {
+        self.image.code.iter().any(|(code, _)| code.contains(&address.wrapping_sub(self.bias)))
+    }
+
+    pub fn is_constant(&self, address: u64) -> bool {
+        self.image.constant.iter().any(|range| range.contains(&address.wrapping_sub(self.bias)))
+    }
+}

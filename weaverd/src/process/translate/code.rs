@@ -1,0 +1,289 @@
+//! The machine code of stubs, as bytes.
+//!
+//! Stubs leave the flags and the thread's stack alone, and borrow only `rcx`.
+
+use crate::process::agent::routine;
+use crate::sys::abi::Control;
+use crate::sys::abi::layout::{CODE, CONTROL, JUMPS, SHADOW, STACK};
+use iced_x86::{Code, Encoder, Instruction, MemoryOperand, Register};
+use std::mem::offset_of;
+
+macro_rules! field {
+    ($($name:ident).+) => { CONTROL + offset_of!(Control, $($name).+) as u64 };
+}
+
+const STORE_RCX: &[u8] = &[0x48, 0x89, 0x0c, 0x25];
+const LOAD_RCX: &[u8] = &[0x48, 0x8b, 0x0c, 0x25];
+const STORE_ECX: &[u8] = &[0x89, 0x0c, 0x25];
+const LOAD_ECX: &[u8] = &[0x8b, 0x0c, 0x25];
+const STORE_RSP: &[u8] = &[0x48, 0x89, 0x24, 0x25];
+const LOAD_RSP: &[u8] = &[0x48, 0x8b, 0x24, 0x25];
+/// `movzx ecx, byte [rcx + offset]`
+const LOOK_UP_BYTE: &[u8] = &[0x0f, 0xb6, 0x89];
+const JRCXZ: u8 = 0xe3;
+const JNE: u8 = 0x75;
+pub const JMP_SHORT: u8 = 0xeb;
+pub const JMP: &[u8] = &[0xe9];
+pub const CALL: &[u8] = &[0xe8];
+
+/// The agent's routines that stubs call.
+pub struct Routines {
+    pub access: u64,
+    pub event: u64,
+    pub syscall: u64,
+    pub site: u64,
+    pub miss: u64,
+    unmute: u64,
+}
+
+/// Code being written for the address `base`.
+pub struct Assembler {
+    pub base: u64,
+    pub bytes: Vec<u8>,
+    pub routines: Routines,
+    encoder: Encoder,
+}
+
+/// A short forward jump that awaits its target.
+#[must_use]
+pub struct Skip(usize);
+
+impl Assembler {
+    pub fn new() -> Assembler {
+        let [access, event, syscall, site, miss, unmute] =
+            ["access", "event", "syscall", "site", "miss", "unmute"].map(routine);
+        let routines = Routines { access, event, syscall, site, miss, unmute };
+        Assembler { base: CODE, bytes: Vec::new(), routines, encoder: Encoder::new(64) }
+    }
+
+    pub fn here(&self) -> u64 {
+        self.base + self.bytes.len() as u64
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// An opcode and a 32-bit address, offset or immediate.
+    fn with_u32(&mut self, opcode: &[u8], operand: u64) {
+        self.raw(opcode);
+        self.raw(&(operand as u32).to_le_bytes());
+    }
+
+    /// A jump or call with a 32-bit displacement. Returns the displacement's address.
+    pub fn branch(&mut self, opcode: &[u8], target: u64) -> u64 {
+        let displacement = self.here() + opcode.len() as u64;
+        self.with_u32(opcode, target.wrapping_sub(displacement + 4));
+        displacement
+    }
+
+    pub fn skip(&mut self, opcode: u8) -> Skip {
+        self.raw(&[opcode, 0]);
+        Skip(self.bytes.len())
+    }
+
+    pub fn skip_if_rcx_is_zero(&mut self) -> Skip {
+        self.skip(JRCXZ)
+    }
+
+    pub fn land(&mut self, Skip(from): Skip) {
+        self.bytes[from - 1] =
+            i8::try_from(self.bytes.len() - from).expect("stubs are short") as u8;
+    }
+
+    /// Encodes an instruction, and says whether that was possible.
+    pub fn instruction(&mut self, instruction: &Instruction) -> bool {
+        let (here, len) = (self.here(), self.bytes.len());
+        self.encoder.set_buffer(std::mem::take(&mut self.bytes));
+        let encoded = self.encoder.encode(instruction, here).is_ok();
+        self.bytes = self.encoder.take_buffer();
+        if !encoded {
+            self.bytes.truncate(len);
+        }
+        encoded
+    }
+
+    fn built(&mut self, instruction: Result<Instruction, iced_x86::IcedError>) {
+        if !instruction.is_ok_and(|instruction| self.instruction(&instruction)) {
+            self.trap();
+        }
+    }
+
+    /// `ud2`
+    pub fn trap(&mut self) {
+        self.raw(&[0x0f, 0x0b]);
+    }
+
+    pub fn spill_rcx(&mut self) {
+        self.with_u32(STORE_RCX, field!(spilled_rcx));
+    }
+
+    pub fn restore_rcx(&mut self) {
+        self.with_u32(LOAD_RCX, field!(spilled_rcx));
+    }
+
+    pub fn set(&mut self, register: Register, value: u64) {
+        self.built(Instruction::with2(Code::Mov_r64_imm64, register, value));
+    }
+
+    pub fn copy_to_rcx(&mut self, register: Register) {
+        self.built(Instruction::with2(Code::Mov_r64_rm64, Register::RCX, register));
+    }
+
+    pub fn address_to_rcx(&mut self, operand: MemoryOperand) {
+        if operand.base == Register::None && operand.index == Register::None {
+            return self.set(Register::RCX, operand.displacement as u64);
+        }
+        self.built(Instruction::with2(Code::Lea_r64_m, Register::RCX, operand));
+    }
+
+    pub fn load_to_rcx(&mut self, mut operand: MemoryOperand) {
+        if operand.base == Register::None
+            && operand.index == Register::None
+            && operand.displacement >= 1 << 31
+        {
+            self.address_to_rcx(operand);
+            operand = MemoryOperand::with_base(Register::RCX);
+        }
+        self.built(Instruction::with2(Code::Mov_r64_rm64, Register::RCX, operand));
+    }
+
+    /// Runs `body` with `register` free for its use.
+    pub fn borrowing(&mut self, register: Register, body: impl FnOnce(&mut Assembler)) {
+        let slot = MemoryOperand::with_displ(field!(spilled_other), 8);
+        self.built(Instruction::with2(Code::Mov_rm64_r64, slot, register));
+        body(self);
+        self.built(Instruction::with2(Code::Mov_r64_rm64, register, slot));
+    }
+
+    /// Turns the address in `rcx` into its flags.
+    pub fn classify_rcx(&mut self) {
+        self.raw(&[0x89, 0xc9]); // mov ecx, ecx
+        self.with_u32(LOOK_UP_BYTE, SHADOW);
+        self.with_u32(LOOK_UP_BYTE, field!(classes));
+    }
+
+    /// Puts `ecx` in the next log record.
+    pub fn set_extra(&mut self) {
+        self.with_u32(STORE_ECX, field!(extra));
+    }
+
+    /// Calls an agent routine on the agent's stack. `rcx` must have been spilled.
+    pub fn call(&mut self, routine: u64, site: u32) {
+        self.call_with(routine, site, |_| {});
+    }
+
+    fn call_with(&mut self, routine: u64, site: u32, adjust: impl FnOnce(&mut Assembler)) {
+        self.with_u32(STORE_RSP, field!(spilled_rsp));
+        self.with_u32(&[0xbc], STACK); // mov esp
+        self.with_u32(&[0x68], site.into()); // push
+        adjust(self);
+        self.branch(CALL, routine);
+        self.with_u32(LOAD_RSP, field!(spilled_rsp));
+    }
+
+    /// Looks up the flags of the system call in `rax`, and logs its number and operation.
+    pub fn classify_syscall(&mut self) {
+        self.raw(&[0x0f, 0xb7, 0xc8]); // movzx ecx, ax
+        self.set_extra();
+        self.with_u32(&[0x66, 0x89, 0x34, 0x25], field!(extra) + 2); // mov [..], si
+        self.with_u32(LOOK_UP_BYTE, field!(calls));
+        self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.call_flags)); // mov [..], cl
+    }
+
+    /// A step with the flags of the current system call, at the address in `rdi` or else at 0.
+    pub fn call_step(&mut self, site: u32, names_rdi: bool) {
+        self.call_with(self.routines.event, site, |code| {
+            code.with_u32(&[0x8a, 0x0c, 0x25], field!(pace.call_flags)); // mov cl, [..]
+            code.raw(&[0x88, 0x4c, 0x24, 0x03]); // mov [rsp + 3], cl
+            // mov rcx, rdi; or mov ecx, 0
+            code.raw(if names_rdi { &[0x48, 0x89, 0xf9] } else { &[0xb9, 0, 0, 0, 0] });
+        });
+    }
+
+    /// Spends one unit of fuel, and stops at `site` if that was the last.
+    pub fn burn_fuel(&mut self, site: u32) {
+        self.spill_rcx();
+        self.with_u32(LOAD_ECX, field!(pace.fuel));
+        self.raw(&[0x8d, 0x49, 0xff]); // lea ecx, [rcx - 1]
+        self.with_u32(STORE_ECX, field!(pace.fuel));
+        self.raw(&[JRCXZ, 2]);
+        let running = self.skip(JMP_SHORT);
+        self.call(self.routines.site, site);
+        self.land(running);
+        self.restore_rcx();
+    }
+
+    /// Mutes the function just entered. The flags are dead there.
+    pub fn mute(&mut self) {
+        self.with_u32(&[0x48, 0x83, 0x3c, 0x25], field!(pace.muted)); // cmp qword [..], 0
+        self.raw(&[0]);
+        let muted = self.skip(JNE);
+        self.with_u32(STORE_RSP, field!(pace.muted));
+        self.with_u32(STORE_RSP, field!(pace.unmute_above));
+        self.spill_rcx();
+        self.with_u32(LOAD_ECX, field!(pace.fuel));
+        self.with_u32(STORE_ECX, field!(pace.saved_fuel));
+        self.restore_rcx();
+        self.land(muted);
+    }
+
+    /// Pushes an original return address, so that the subject's stacks unwind as usual.
+    pub fn push(&mut self, address: u64) {
+        self.with_u32(&[0x68], address);
+        if address >= 1 << 31 {
+            self.with_u32(&[0xc7, 0x44, 0x24, 0x04], address >> 32); // mov dword [rsp + 4]
+        }
+    }
+
+    /// Returns, popping `arguments` bytes as well. The flags are dead there.
+    pub fn ret(&mut self, arguments: u16) {
+        self.spill_rcx();
+        self.raw(&[0x59]); // pop rcx
+        if arguments != 0 {
+            self.with_u32(&[0x48, 0x81, 0xc4], arguments.into()); // add rsp
+        }
+        self.set_target();
+        self.with_u32(&[0x48, 0x3b, 0x24, 0x25], field!(pace.unmute_above)); // cmp rsp, [..]
+        self.branch(&[0x0f, 0x87], self.routines.unmute); // ja
+        self.jump_to_target();
+    }
+
+    pub fn set_target(&mut self) {
+        self.with_u32(STORE_RCX, field!(target));
+    }
+
+    pub fn get_target(&mut self) {
+        self.with_u32(LOAD_RCX, field!(target));
+    }
+
+    /// Jumps to the first landing that may be the one for the target, which is in `rcx` too.
+    pub fn jump_to_target(&mut self) {
+        self.raw(&[0x0f, 0xb7, 0xc9]); // movzx ecx, cx
+        self.with_u32(&[0x8b, 0x0c, 0x8d], JUMPS); // mov ecx, [4 * rcx + ..]
+        self.with_u32(&[0x8d, 0x89], CODE); // lea ecx, [rcx + ..]
+        self.raw(&[0xff, 0xe1]); // jmp rcx
+    }
+
+    /// Falls through if an indirect branch's target is `pc`, and otherwise tries `next`.
+    pub fn landing(&mut self, pc: u64, next: u64) {
+        self.get_target();
+        if pc < 1 << 31 {
+            self.with_u32(&[0x48, 0x8d, 0x89], pc.wrapping_neg()); // lea rcx, [rcx - pc]
+        } else {
+            self.borrowing(Register::RAX, |code| {
+                code.set(Register::RAX, pc.wrapping_neg());
+                code.raw(&[0x48, 0x8d, 0x0c, 0x01]); // lea rcx, [rcx + rax]
+            });
+        }
+        self.raw(&[JRCXZ, 5]);
+        self.branch(JMP, next);
+        self.restore_rcx();
+    }
+
+    /// Leaves translated code for `pc`, which is not executable, to fault as the subject would.
+    pub fn jump_away(&mut self, pc: u64) {
+        self.raw(&[0xff, 0x25, 0, 0, 0, 0]);
+        self.raw(&pc.to_le_bytes());
+    }
+}

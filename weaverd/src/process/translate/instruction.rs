@@ -1,0 +1,389 @@
+//! The translation of one instruction: its steps, and then its effect.
+
+use super::code::{CALL, JMP, JMP_SHORT};
+use super::{SiteKind, Translator};
+use crate::process::agent::routine;
+use crate::process::roles::{Body, Entry};
+use crate::process::{Loaded, Process};
+use crate::sys::abi::flag;
+use crate::sys::abi::layout::{AGENT, AGENT_END};
+use iced_x86::{
+    Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
+};
+
+const ALWAYS: u8 = flag::LOGGED | flag::ALWAYS;
+
+/// The order of the steps that one instruction can have.
+pub const PROBE_STAGE: u8 = 0;
+const ENTRY_STAGE: u8 = 1;
+const OWN_STAGE: u8 = 3;
+
+/// An access to memory.
+#[derive(Clone, Copy)]
+struct Access {
+    kind: SiteKind,
+    operand: MemoryOperand,
+    size: u16,
+    /// The register that says how many times it repeats.
+    count: Option<Register>,
+}
+
+impl Access {
+    fn at(register: Register, kind: SiteKind, count: Option<Register>) -> Access {
+        Access { kind, operand: MemoryOperand::with_base(register), size: 1, count }
+    }
+}
+
+fn with_flags(site: u32, flags: u8) -> u32 {
+    site | u32::from(flags) << 24
+}
+
+impl Translator {
+    /// Translates `instruction`, and says whether control can fall through it.
+    pub(super) fn translate(
+        &mut self,
+        process: &mut Process,
+        module: Option<&Loaded>,
+        instruction: &Instruction,
+        bytes: &[u8],
+    ) -> bool {
+        let pc = instruction.ip();
+        let roles = module.map(|module| (module.image.roles(), pc.wrapping_sub(module.bias)));
+        let body = roles.map_or(Body::Loud, |(roles, address)| roles.body(address));
+        if self.probes.contains(&pc) {
+            self.emit_event(
+                pc,
+                SiteKind::Probe,
+                PROBE_STAGE,
+                ALWAYS | flag::PROBE | flag::UNMUTABLE,
+            );
+        }
+        let entry = roles.and_then(|(roles, address)| roles.entries.get(&address));
+        if let Some(entry) = entry.or_else(|| self.resolved.get(&pc)) {
+            self.emit_entry(pc, *entry);
+        }
+        let flow = instruction.flow_control();
+        let target = instruction.near_branch_target();
+        let loops = match flow {
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => target <= pc,
+            _ => flow == FlowControl::IndirectBranch,
+        };
+        if loops && matches!(body, Body::Loud | Body::Scope) {
+            let site = self.new_site(pc, SiteKind::Fuel, PROBE_STAGE);
+            self.code.burn_fuel(site);
+        }
+        if body != Body::Silent {
+            self.emit_accesses(module, instruction, body == Body::Quiet);
+        }
+
+        match (flow, instruction.mnemonic()) {
+            (_, Mnemonic::Syscall) => self.emit_syscall(instruction),
+            (_, Mnemonic::Pause) => self.emit_event(pc, SiteKind::Pause, OWN_STAGE, ALWAYS),
+            // The fault handler emulates or refuses these.
+            (
+                _,
+                Mnemonic::Rdrand
+                | Mnemonic::Rdseed
+                | Mnemonic::Int
+                | Mnemonic::Sysenter
+                | Mnemonic::Xbegin
+                | Mnemonic::INVALID,
+            ) => {
+                self.code.trap();
+                return false;
+            }
+            (FlowControl::UnconditionalBranch, _) => {
+                if (AGENT..AGENT_END).contains(&target) {
+                    self.emit_allocator_call(pc, target);
+                } else {
+                    self.jump(JMP, target);
+                }
+                return false;
+            }
+            (FlowControl::ConditionalBranch, _) => self.emit_conditional(instruction, bytes),
+            (FlowControl::Call | FlowControl::IndirectCall, _) => {
+                let waits = module.filter(|_| body == Body::Scope);
+                self.emit_call(process, instruction, waits);
+            }
+            (FlowControl::IndirectBranch, _) => {
+                self.load_target(instruction);
+                self.code.jump_to_target();
+                return false;
+            }
+            (FlowControl::Return, _) => {
+                let arguments = if instruction.code() == Code::Retnq_imm16 {
+                    instruction.immediate16()
+                } else {
+                    0
+                };
+                self.code.ret(arguments);
+                return false;
+            }
+            (FlowControl::Interrupt | FlowControl::Exception, _) | (_, Mnemonic::Hlt) => {
+                self.code.raw(bytes);
+                return false;
+            }
+            (_, Mnemonic::Nop | Mnemonic::Endbr64) => {}
+            _ if instruction.is_ip_rel_memory_operand() => self.emit_relocated(instruction),
+            _ => self.code.raw(bytes),
+        }
+        true
+    }
+
+    fn emit_entry(&mut self, pc: u64, entry: Entry) {
+        use Register::{RDI, RDX, RSI};
+        let range = |register, kind| Access::at(register, kind, Some(RDX));
+        let accesses: &[Access] = match entry {
+            Entry::Muted => return self.code.mute(),
+            Entry::Join => return self.emit_muted_wait(pc, SiteKind::Join),
+            Entry::Copy => &[range(RSI, SiteKind::Read), range(RDI, SiteKind::Write)],
+            Entry::Fill => &[range(RDI, SiteKind::Write)],
+            Entry::Compare => &[range(RDI, SiteKind::Read), range(RSI, SiteKind::Read)],
+            Entry::Scan => &[Access::at(RDI, SiteKind::Read, None)],
+        };
+        for (stage, access) in (ENTRY_STAGE..).zip(accesses) {
+            self.emit_access(pc, stage, access, false);
+        }
+    }
+
+    /// Mutes a call, and logs what it waits for.
+    fn emit_muted_wait(&mut self, pc: u64, kind: SiteKind) {
+        self.code.mute();
+        self.emit_event(pc, kind, OWN_STAGE + 2, ALWAYS);
+    }
+
+    fn emit_accesses(&mut self, module: Option<&Loaded>, instruction: &Instruction, quiet: bool) {
+        let in_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+        let atomic =
+            instruction.has_lock_prefix() || in_memory && instruction.mnemonic() == Mnemonic::Xchg;
+        let is_string = instruction.is_string_instruction();
+        let is_local = in_memory && instruction.memory_base() == Register::RSP;
+        if !atomic && (quiet || is_local || !in_memory && !is_string) {
+            return;
+        }
+        let repeats = is_string && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+        let mut accesses = [None; 2];
+        let options = iced_x86::InstructionInfoOptions::NO_REGISTER_USAGE;
+        for (slot, used) in
+            accesses.iter_mut().zip(self.info.info_options(instruction, options).used_memory())
+        {
+            let kind = match used.access() {
+                _ if atomic => SiteKind::Atomic,
+                OpAccess::Read => SiteKind::Read,
+                OpAccess::Write | OpAccess::ReadWrite | OpAccess::ReadCondWrite => SiteKind::Write,
+                OpAccess::CondRead if is_string => SiteKind::Read,
+                OpAccess::CondWrite if is_string => SiteKind::Write,
+                _ => continue,
+            };
+            let (base, index, displacement) = (used.base(), used.index(), used.displacement());
+            let is_constant =
+                base == Register::None && module.is_some_and(|m| m.is_constant(displacement));
+            let is_private = matches!(used.segment(), Register::FS | Register::GS)
+                || base == Register::RSP && !atomic;
+            if is_constant || is_private || index.is_vector_register() {
+                continue;
+            }
+            let operand = MemoryOperand::with_base_index_scale_displ_size(
+                base,
+                index,
+                used.scale(),
+                displacement as i64,
+                1,
+            );
+            let size =
+                if is_string { instruction.memory_size() } else { used.memory_size() }.size();
+            *slot = Some(Access {
+                kind,
+                operand,
+                size: size.max(1) as u16,
+                count: repeats.then_some(Register::RCX),
+            });
+        }
+        for (stage, access) in (OWN_STAGE..).zip(accesses.iter().flatten()) {
+            self.emit_access(instruction.ip(), stage, access, quiet);
+        }
+    }
+
+    fn emit_access(&mut self, pc: u64, stage: u8, access: &Access, quiet: bool) {
+        let number = self.new_site(pc, access.kind, stage);
+        let site = &mut self.sites[number as usize];
+        (site.size, site.repeated, site.quiet) = (access.size, access.count.is_some(), quiet);
+        let code = &mut self.code;
+        code.spill_rcx();
+        let empty = access.count.map(|count| {
+            code.copy_to_rcx(count);
+            code.set_extra();
+            code.skip_if_rcx_is_zero()
+        });
+        let always = access.kind == SiteKind::Atomic;
+        let unwatched = (!always).then(|| {
+            code.address_to_rcx(access.operand);
+            code.classify_rcx();
+            let skip = code.skip_if_rcx_is_zero();
+            if [access.operand.base, access.operand.index]
+                .iter()
+                .any(|r| r.full_register() == Register::RCX)
+            {
+                code.restore_rcx();
+            }
+            skip
+        });
+        code.address_to_rcx(access.operand);
+        code.call(code.routines.access, with_flags(number, if always { ALWAYS } else { 0 }));
+        empty.into_iter().chain(unwatched).for_each(|skip| code.land(skip));
+        code.restore_rcx();
+    }
+
+    /// A step that touches no memory. Those that name something name `rdi`.
+    fn emit_event(&mut self, pc: u64, kind: SiteKind, stage: u8, flags: u8) {
+        let site = self.new_site(pc, kind, stage);
+        self.code.spill_rcx();
+        match kind {
+            SiteKind::Join | SiteKind::Await => self.code.copy_to_rcx(Register::RDI),
+            _ => self.code.set(Register::RCX, 0),
+        }
+        self.code.call(self.code.routines.event, with_flags(site, flags));
+        self.code.restore_rcx();
+    }
+
+    fn emit_syscall(&mut self, instruction: &Instruction) {
+        let site = self.new_site(instruction.ip(), SiteKind::Syscall, OWN_STAGE);
+        self.code.spill_rcx();
+        self.code.classify_syscall();
+        self.code.call_step(site, true);
+        self.code.call(self.code.routines.syscall, site);
+        self.emit_return(instruction.next_ip());
+    }
+
+    /// The step on which a system call or a tick returns to `pc`.
+    pub(super) fn emit_return(&mut self, pc: u64) -> u64 {
+        let start = self.code.here();
+        self.returns.insert(pc, start);
+        let site = self.new_site(pc, SiteKind::Resume, PROBE_STAGE);
+        self.code.spill_rcx();
+        self.code.call_step(site, false);
+        self.code.restore_rcx();
+        start
+    }
+
+    /// The agent's allocator runs untranslated, so it is one indivisible step at most.
+    fn emit_allocator_call(&mut self, pc: u64, function: u64) {
+        let call = |code: &mut super::code::Assembler, function| {
+            code.raw(&[0x57]); // push rdi, which aligns the stack
+            code.branch(CALL, function);
+            code.raw(&[0x5f]); // pop rdi
+        };
+        if function == routine("free") || function == routine("realloc") {
+            let start = self.code.here() as u32;
+            call(&mut self.code, routine("freed_size"));
+            self.emit_access(
+                pc,
+                OWN_STAGE,
+                &Access::at(Register::RDI, SiteKind::Free, Some(Register::RAX)),
+                false,
+            );
+            self.sites.last_mut().expect("just added").code = start;
+        }
+        call(&mut self.code, function);
+        self.code.ret(0);
+    }
+
+    fn emit_conditional(&mut self, instruction: &Instruction, bytes: &[u8]) {
+        let target = instruction.near_branch_target();
+        if instruction.is_jcc_short_or_near() {
+            let opcode = bytes[bytes.len() - if instruction.is_jcc_short() { 2 } else { 5 }];
+            return self.jump(&[0x0f, 0x80 | opcode & 0x0f], target);
+        }
+        // `loop` and `jrcxz` have only short forms.
+        self.code.raw(&bytes[..bytes.len() - 1]);
+        self.code.raw(&[2, JMP_SHORT, 5]);
+        self.jump(JMP, target);
+    }
+
+    /// `scope` is the module, if the caller is `std::thread::scope`.
+    fn emit_call(
+        &mut self,
+        process: &mut Process,
+        instruction: &Instruction,
+        scope: Option<&Loaded>,
+    ) {
+        let direct = instruction.is_call_near();
+        let after = instruction.next_ip();
+        if !direct {
+            self.load_target(instruction);
+        }
+        self.code.push(after);
+        if let Some(module) = scope {
+            let slot = instruction.ip_rel_memory_address();
+            let callee = if direct {
+                instruction.near_branch_target()
+            } else {
+                process.read_words(slot).map_or(0, |[callee]| callee)
+            };
+            let (roles, callee) = (module.image.roles(), callee.wrapping_sub(module.bias));
+            if !direct {
+                self.code.restore_rcx();
+            }
+            if roles.loads.contains(&callee) {
+                self.emit_muted_wait(instruction.ip(), SiteKind::Await);
+            } else if roles.parks.contains(&callee) {
+                self.code.mute();
+            }
+            if !direct {
+                self.code.get_target();
+            }
+        }
+        if direct {
+            self.jump(JMP, instruction.near_branch_target());
+        } else {
+            self.code.jump_to_target();
+        }
+        self.emit_landing(process, after);
+    }
+
+    /// Spills `rcx`, and puts an indirect branch's target there and in the control block.
+    fn load_target(&mut self, instruction: &Instruction) {
+        self.code.spill_rcx();
+        if instruction.op0_kind() == OpKind::Register {
+            self.code.copy_to_rcx(instruction.op0_register());
+        } else {
+            let base = Some(instruction.memory_base()).filter(|base| *base != Register::RIP);
+            let (index, scale) = (instruction.memory_index(), instruction.memory_index_scale());
+            let displacement = instruction.memory_displacement64() as i64;
+            let segment = instruction.segment_prefix();
+            self.code.load_to_rcx(MemoryOperand::new(
+                base.unwrap_or_default(),
+                index,
+                scale,
+                displacement,
+                8,
+                false,
+                segment,
+            ));
+        }
+        self.code.set_target();
+    }
+
+    /// An instruction that addresses memory relative to its own place.
+    fn emit_relocated(&mut self, instruction: &Instruction) {
+        if self.code.instruction(instruction) {
+            return;
+        }
+        let used = self.info.info(instruction).used_registers();
+        let is_free = |register: &Register| {
+            used.iter().all(|used| used.register().full_register() != *register)
+        };
+        let base = [Register::RSI, Register::RDI, Register::RBX]
+            .into_iter()
+            .find(is_free)
+            .unwrap_or(Register::RBP);
+        let mut moved = *instruction;
+        moved.set_memory_base(base);
+        moved.set_memory_displacement64(0);
+        moved.set_memory_displ_size(1);
+        self.code.borrowing(base, |code| {
+            code.set(base, instruction.ip_rel_memory_address());
+            code.instruction(&moved);
+        });
+    }
+}

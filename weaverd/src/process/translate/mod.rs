@@ -1,0 +1,372 @@
+//! Copies the subject's code, a function at a time as it is reached, with a stub at every step.
+//!
+//! The original code stays as it is and stacks hold original addresses. A stub costs nanoseconds,
+//! and executes `int3` only when the running thread is due to stop there.
+
+mod code;
+mod instruction;
+
+use super::roles::Entry;
+use super::{Loaded, Process};
+use crate::error::{Error, Result};
+use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
+use code::{Assembler, JMP};
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// How far one translation follows branches ahead of the thread.
+const BATCH_INSTRUCTIONS: usize = 1500;
+const LONGEST_INSTRUCTION: u64 = 15;
+const CHUNK_BYTES: u64 = 4 * PAGE;
+const MOST_SITES: usize = 1 << 24;
+
+/// What a stub stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteKind {
+    Read,
+    Write,
+    Atomic,
+    Free,
+    Syscall,
+    /// The return from a system call or a tick.
+    Resume,
+    Pause,
+    Probe,
+    /// A call of `pthread_join`.
+    Join,
+    /// `std::thread::scope` counting its running threads.
+    Await,
+    /// A loop that has run out of fuel.
+    Fuel,
+    /// A branch to untranslated code, whose displacement is at this address.
+    Link(u32),
+}
+
+/// A stub.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub pc: u64,
+    pub kind: SiteKind,
+    /// The bytes accessed, for each repetition if `repeated`.
+    pub size: u16,
+    /// Whether the log gives a count of repetitions.
+    pub repeated: bool,
+    /// Whether it is in the C runtime.
+    pub quiet: bool,
+    /// Tells apart the steps of one instruction.
+    stage: u8,
+    code: u32,
+}
+
+/// Where a stopped thread goes on. It stays valid when the translations are thrown away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// At the start of the instruction in `rip`.
+    Instruction,
+    /// The same, but the return from a system call is a step first.
+    Returning,
+    /// At one of that instruction's steps.
+    Step { stage: u8, generation: u32, code: u32 },
+}
+
+impl Position {
+    pub fn is_at_probe(self) -> bool {
+        matches!(self, Position::Step { stage: instruction::PROBE_STAGE, .. })
+    }
+}
+
+/// What the translator needs to know of the subject.
+pub struct Subject<'a> {
+    pub process: &'a mut Process,
+    pub modules: &'a [Loaded],
+}
+
+pub struct Translator {
+    code: Assembler,
+    sites: Vec<Site>,
+    /// The translation of each branch target.
+    blocks: FxHashMap<u64, u64>,
+    returns: FxHashMap<u64, u64>,
+    /// The original address of each translated instruction, by its offset in the cache.
+    origins: Vec<(u32, u64)>,
+    probes: FxHashSet<u64>,
+    chunks: FxHashMap<u64, Vec<u8>>,
+    /// The modules that have translations.
+    modules: Vec<Loaded>,
+    /// The entries of string routines, as their resolvers chose them for this CPU.
+    resolved: FxHashMap<u64, Entry>,
+    /// Whether code that no file backs has been translated.
+    pub has_generated_code: bool,
+    generation: u32,
+    /// The current batch: its instructions, and its branches as (displacement, target).
+    batch: FxHashMap<u64, u64>,
+    links: Vec<(u64, u64)>,
+    info: InstructionInfoFactory,
+}
+
+impl Translator {
+    pub fn new(process: &mut Process) -> Translator {
+        let mut translator = Translator {
+            code: Assembler::new(),
+            sites: Vec::new(),
+            blocks: FxHashMap::default(),
+            returns: FxHashMap::default(),
+            origins: Vec::new(),
+            probes: FxHashSet::default(),
+            chunks: FxHashMap::default(),
+            modules: Vec::new(),
+            resolved: FxHashMap::default(),
+            has_generated_code: false,
+            generation: 0,
+            batch: FxHashMap::default(),
+            links: Vec::new(),
+            info: InstructionInfoFactory::new(),
+        };
+        translator.flush(process);
+        translator
+    }
+
+    /// Throws every translation away. The log must have been read.
+    pub fn flush(&mut self, process: &mut Process) {
+        if !self.blocks.is_empty() {
+            process.shared.bytes(JUMPS, 4 << 16).fill(0);
+        }
+        self.sites.clear();
+        self.blocks.clear();
+        self.returns.clear();
+        self.origins.clear();
+        self.chunks.clear();
+        self.modules.clear();
+        self.has_generated_code = false;
+        self.generation += 1;
+        // Empty slots of the jump table lead here.
+        self.code.base = CODE;
+        self.code.branch(JMP, self.code.routines.miss);
+        self.commit(process);
+    }
+
+    /// The image at `path`, if some of its code has been translated.
+    pub fn image_at(&self, path: &std::path::Path) -> Option<Arc<super::Image>> {
+        self.modules
+            .iter()
+            .find(|module| module.image.path == path)
+            .map(|module| module.image.clone())
+    }
+
+    /// Whether `module` would lie where the code of another has been translated.
+    pub fn clashes_with(&self, module: &Loaded) -> bool {
+        let (new, path) = (module.range(), &module.image.path);
+        self.modules.iter().any(|old| {
+            let same = old.bias == module.bias && old.image.path == *path;
+            !same && old.range().start < new.end && new.start < old.range().end
+        })
+    }
+
+    /// Makes exactly these instructions probes.
+    pub fn set_probes(&mut self, process: &mut Process, addresses: &[u64]) {
+        let probes = addresses.iter().copied().collect();
+        if probes != self.probes {
+            self.probes = probes;
+            self.flush(process);
+        }
+    }
+
+    /// The site that a log record or a stop names.
+    pub fn site(&self, number: u32) -> Option<&Site> {
+        self.sites.get(number as usize % MOST_SITES)
+    }
+
+    /// The position of a thread that stopped before the step at `site`.
+    pub fn position(&self, site: &Site) -> Position {
+        match site.kind {
+            SiteKind::Resume => Position::Returning,
+            _ => Position::Step { stage: site.stage, generation: self.generation, code: site.code },
+        }
+    }
+
+    /// The original address of the instruction whose translation holds `address`.
+    pub fn origin(&self, address: u64) -> Option<u64> {
+        let offset =
+            u32::try_from(address.checked_sub(CODE)?).ok().filter(|_| address < self.code.base)?;
+        let after = self.origins.partition_point(|(start, _)| *start <= offset);
+        Some(self.origins.get(after.checked_sub(1)?)?.1)
+    }
+
+    /// The code that continues a thread at `pc`.
+    pub fn entry(&mut self, subject: &mut Subject, pc: u64, position: Position) -> Result<u64> {
+        match position {
+            Position::Instruction => self.block(subject, pc),
+            Position::Step { generation, code, .. } if generation == self.generation => {
+                Ok(code.into())
+            }
+            Position::Step { stage, .. } => {
+                let block = self.block(subject, pc)?;
+                let first = self.sites.partition_point(|site| u64::from(site.code) < block);
+                let mut own = self.sites[first..].iter().take_while(|site| site.pc == pc);
+                Ok(own.find(|site| site.stage >= stage).map_or(block, |site| site.code.into()))
+            }
+            Position::Returning => {
+                if let Some(code) = self.returns.get(&pc) {
+                    return Ok(*code);
+                }
+                let block = self.block(subject, pc)?;
+                let code = self.emit_return(pc);
+                self.code.branch(JMP, block);
+                self.commit(subject.process);
+                Ok(code)
+            }
+        }
+    }
+
+    /// Translates the target of the direct branch that stopped at `site`, and links the two.
+    pub fn link(&mut self, subject: &mut Subject, site: &Site) -> Result<()> {
+        if let SiteKind::Link(displacement) = site.kind {
+            let distance = self.block(subject, site.pc)?.wrapping_sub(u64::from(displacement) + 4);
+            subject.process.shared.write(displacement.into(), &(distance as u32).to_le_bytes());
+        }
+        Ok(())
+    }
+
+    /// Lets indirect branches find `pc`.
+    pub fn add_landing(&mut self, subject: &mut Subject, pc: u64) -> Result<()> {
+        let block = self.block(subject, pc)?;
+        self.emit_landing(subject.process, pc);
+        self.code.branch(JMP, block);
+        self.commit(subject.process);
+        Ok(())
+    }
+
+    fn emit_landing(&mut self, process: &mut Process, pc: u64) {
+        let slot = process.shared.bytes(JUMPS + 4 * (pc & 0xffff), 4);
+        let next = u32::from_le_bytes([slot[0], slot[1], slot[2], slot[3]]);
+        slot.copy_from_slice(&((self.code.here() - CODE) as u32).to_le_bytes());
+        self.code.landing(pc, CODE + u64::from(next));
+    }
+
+    fn commit(&mut self, process: &mut Process) {
+        process.shared.write(self.code.base, &self.code.bytes);
+        self.code.base = self.code.here();
+        self.code.bytes.clear();
+    }
+
+    fn block(&mut self, subject: &mut Subject, pc: u64) -> Result<u64> {
+        if let Some(code) = self.blocks.get(&pc) {
+            return Ok(*code);
+        }
+        if self.code.base > PRISTINE - (4 << 20) || self.sites.len() > MOST_SITES - (1 << 16) {
+            return Err(Error::Limit("256 MiB of translated code"));
+        }
+        let module = subject.modules.iter().find(|module| module.has_code_at(pc));
+        let start = self.code.here();
+        self.blocks.insert(pc, start);
+        match module {
+            Some(module) => self.learn(subject.process, module)?,
+            None if subject.process.protection(pc) & libc::PROT_EXEC != 0 => {
+                self.has_generated_code = true
+            }
+            None => {
+                self.code.jump_away(pc);
+                self.commit(subject.process);
+                return Ok(start);
+            }
+        }
+        self.batch.clear();
+        self.translate_run(subject.process, module, pc);
+        let mut next = 0;
+        while let Some(&(displacement, target)) = self.links.get(next) {
+            next += 1;
+            let code = self.translated(target).unwrap_or_else(|| {
+                let code = self.code.here();
+                if self.batch.len() < BATCH_INSTRUCTIONS
+                    && is_near(pc, target)
+                    && module.is_some_and(|m| m.has_code_at(target))
+                {
+                    self.translate_run(subject.process, module, target);
+                    self.blocks.insert(target, code);
+                } else {
+                    let site = self.new_site(target, SiteKind::Link(displacement as u32), 0);
+                    self.code.spill_rcx();
+                    self.code.call(self.code.routines.site, site);
+                }
+                code
+            });
+            let at = (displacement - self.code.base) as usize;
+            let distance = code.wrapping_sub(displacement + 4) as u32;
+            self.code.bytes[at..at + 4].copy_from_slice(&distance.to_le_bytes());
+        }
+        self.links.clear();
+        self.commit(subject.process);
+        Ok(start)
+    }
+
+    fn translated(&self, pc: u64) -> Option<u64> {
+        self.batch.get(&pc).or_else(|| self.blocks.get(&pc)).copied()
+    }
+
+    fn learn(&mut self, process: &mut Process, module: &Loaded) -> Result<()> {
+        if !self.modules.iter().any(|known| Arc::ptr_eq(&known.image, &module.image)) {
+            self.modules.retain(|known| known.bias != module.bias);
+            self.modules.push(module.clone());
+            for (resolver, entry) in &module.image.roles().resolvers {
+                self.resolved.insert(process.call(resolver + module.bias)?, *entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// Translates from `pc` until control cannot fall through.
+    fn translate_run(&mut self, process: &mut Process, module: Option<&Loaded>, mut pc: u64) {
+        loop {
+            self.batch.insert(pc, self.code.here());
+            self.origins.push(((self.code.here() - CODE) as u32, pc));
+            let (instruction, bytes) = self.decode(process, pc);
+            if !self.translate(process, module, &instruction, &bytes[..instruction.len()]) {
+                return;
+            }
+            pc = instruction.next_ip();
+            if self.batch.len() >= 2 * BATCH_INSTRUCTIONS || self.translated(pc).is_some() {
+                return self.jump(JMP, pc);
+            }
+        }
+    }
+
+    /// The instruction at `pc`, and the bytes that start there.
+    fn decode(
+        &mut self,
+        process: &Process,
+        pc: u64,
+    ) -> (Instruction, [u8; LONGEST_INSTRUCTION as usize]) {
+        let start = pc / CHUNK_BYTES * CHUNK_BYTES;
+        let chunk = self.chunks.entry(start).or_insert_with(|| {
+            let mut chunk = vec![0xcc; (CHUNK_BYTES + LONGEST_INSTRUCTION) as usize];
+            if process.read_some(start, &mut chunk) < CHUNK_BYTES as usize {
+                for (address, page) in
+                    (start..).step_by(PAGE as usize).zip(chunk.chunks_mut(PAGE as usize))
+                {
+                    process.read_some(address, page);
+                }
+            }
+            chunk
+        });
+        let bytes = *chunk[(pc - start) as usize..].first_chunk().expect("chunks overlap");
+        (Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode(), bytes)
+    }
+
+    fn jump(&mut self, opcode: &[u8], target: u64) {
+        let displacement = self.code.branch(opcode, 0);
+        self.links.push((displacement, target));
+    }
+
+    /// Adds a site whose stub starts here, and returns its number.
+    fn new_site(&mut self, pc: u64, kind: SiteKind, stage: u8) -> u32 {
+        let code = self.code.here() as u32;
+        self.sites.push(Site { pc, kind, size: 0, repeated: false, quiet: false, stage, code });
+        self.sites.len() as u32 - 1
+    }
+}
+
+/// Whether `target` is likely to be in the same function as `pc`, or a neighbour that it calls.
+fn is_near(pc: u64, target: u64) -> bool {
+    pc.abs_diff(target) < 2 * PAGE
+}

@@ -1,0 +1,159 @@
+//! Iterative preemption bounding (Musuvathi and Qadeer, PLDI 2007): every schedule with no
+//! preemption, then every one with one, and so on. It reduces nothing, so it is also the reference
+//! that reduction is tested against.
+
+use super::{
+    Analysis, Claim, Detail, Follow, Grant, Profile, Readiness, Scheduler, Segment, Step, StepKind,
+    Strategy, ThreadId, Trace, Until, View,
+};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+const MOST_QUEUED: usize = 1 << 20;
+
+/// The first `steps` steps of an execution, and then another thread.
+struct Branch {
+    segments: Rc<[Segment]>,
+    steps: u64,
+    thread: ThreadId,
+}
+
+/// A stop after the prefix: how many steps had been taken, and who else could have run.
+struct Stop {
+    steps: u64,
+    possible: Vec<ThreadId>,
+    /// Whether choosing another thread would have been a preemption.
+    costly: bool,
+}
+
+/// The strategy.
+#[derive(Default)]
+pub struct Bounded {
+    /// The branches within the current bound, and those that need one more preemption.
+    now: Vec<Branch>,
+    later: VecDeque<Branch>,
+    bound: usize,
+    started: bool,
+    /// Whether some branch was dropped or did not run as planned.
+    has_gaps: bool,
+    /// Whether `later` has been cut short, so that this bound is the last to be exhausted.
+    last_bound: Option<usize>,
+    /// Memory that was not known to be contended when some branches were made.
+    is_stale: bool,
+    prefix: Follow,
+    stops: Vec<Stop>,
+    is_pending: bool,
+}
+
+/// Whether a switch just before `step` can differ from one just after it.
+fn is_visible(step: &Step) -> bool {
+    step.class != 0
+        || matches!(
+            step.kind,
+            StepKind::Free | StepKind::Wait | StepKind::Wake | StepKind::Syscall | StepKind::Clock
+        )
+}
+
+impl Branch {
+    fn schedule(&self) -> Vec<Segment> {
+        let mut left = self.steps;
+        let clip = |segment: &Segment| {
+            let steps = segment.steps.min(left);
+            (left > 0).then(|| {
+                left -= steps;
+                Segment { steps, ..*segment }
+            })
+        };
+        let turn = Segment { thread: self.thread, steps: 1, stall: Duration::ZERO };
+        self.segments.iter().map_while(clip).chain([turn]).collect()
+    }
+}
+
+impl Scheduler for Bounded {
+    fn choose(&mut self, view: &View) -> Option<Grant> {
+        let grant = self.prefix.choose(view);
+        if !self.prefix.is_done() {
+            return grant;
+        }
+        let chosen = view.default_thread()?;
+        let possible = view
+            .those(Readiness::is_possible)
+            .filter(|thread| *thread != chosen && view.of(*thread) != Readiness::Yielding);
+        self.stops.push(Stop {
+            steps: view.steps,
+            possible: possible.collect(),
+            costly: view.of(view.last) == Readiness::Runnable,
+        });
+        Some(Grant::new(chosen, Until::Blocked))
+    }
+
+    fn detail(&self) -> Detail {
+        Detail::Affordable
+    }
+}
+
+impl Strategy for Bounded {
+    fn plan(&mut self, _: &Profile) -> bool {
+        self.stops.clear();
+        if std::mem::take(&mut self.is_stale) || !self.started {
+            *self = Bounded { started: true, is_pending: true, ..Bounded::default() };
+            return true;
+        }
+        if self.now.is_empty() && !self.later.is_empty() {
+            self.now.extend(self.later.drain(..).rev());
+            self.bound += 1;
+        }
+        let Some(branch) = self.now.pop() else { return false };
+        (self.prefix, self.is_pending) = (Follow::new(branch.schedule()), true);
+        true
+    }
+
+    fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
+        self.is_pending = false;
+        self.has_gaps |= !trace.whole || self.prefix.divergence.is_some();
+        self.is_stale =
+            !self.has_gaps && analysis.is_some_and(|analysis| !analysis.contended.is_empty());
+        let segments: Rc<[Segment]> = trace.segments.as_slice().into();
+        let total = trace.steps.len() as u64;
+        let ends = self.stops.iter().skip(1).map(|stop| stop.steps).chain([total]);
+        for (stop, end) in self.stops.iter().zip(ends) {
+            let visible =
+                |step: &u64| *step + 1 == total || is_visible(&trace.steps[*step as usize]);
+            let preemptions =
+                (stop.steps + u64::from(!stop.costly)..end.min(total)).filter(visible);
+            let branch = |steps, thread: &ThreadId| Branch {
+                segments: segments.clone(),
+                steps,
+                thread: *thread,
+            };
+            if !stop.costly {
+                self.has_gaps |= self.now.len() >= MOST_QUEUED;
+                let room = MOST_QUEUED.saturating_sub(self.now.len());
+                self.now.extend(
+                    stop.possible.iter().take(room).map(|thread| branch(stop.steps, thread)),
+                );
+            }
+            for steps in preemptions {
+                if self.later.len() >= MOST_QUEUED {
+                    self.last_bound.get_or_insert(self.bound);
+                    break;
+                }
+                self.later.extend(stop.possible.iter().map(|thread| branch(steps, thread)));
+            }
+        }
+    }
+
+    fn claim(&self) -> Claim {
+        let is_between_bounds = self.now.is_empty() && !self.is_pending;
+        let finished = if is_between_bounds { Some(self.bound) } else { self.bound.checked_sub(1) };
+        match finished {
+            _ if self.has_gaps || self.is_stale || !self.started => Claim::Nothing,
+            Some(_) if is_between_bounds && self.later.is_empty() && self.last_bound.is_none() => {
+                Claim::Everything
+            }
+            Some(bound) => Claim::Preemptions(bound.min(self.last_bound.unwrap_or(bound))),
+            None => Claim::Nothing,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What executions have shown of a program, for the strategies that choose at random.
+
+use super::{StepKind, Trace};
+use std::hash::BuildHasher;
+
+/// How many classes contended addresses are spread over. Class 0 is for all others.
+const CLASSES: u64 = 127;
+
+/// The class of a contended address.
+pub fn class_of(address: u64) -> u8 {
+    1 + (rustc_hash::FxBuildHasher.hash_one(address) % CLASSES) as u8
+}
+
+/// Counts from the latest executions.
+#[derive(Default)]
+pub struct Profile {
+    /// About how many steps on contended memory an execution takes.
+    pub contended_steps: u64,
+    /// Whether the program has been seen to use the clock or timeouts.
+    pub uses_time: bool,
+}
+
+impl Profile {
+    /// Takes in one more execution.
+    pub fn learn(&mut self, trace: &Trace) {
+        let contended = trace.steps.iter().filter(|step| step.class != 0).count() as u64;
+        // Spinning inflates some executions, so the estimate rises more slowly than it falls.
+        self.contended_steps = match self.contended_steps {
+            0 => contended,
+            old if contended > old => old + (contended - old).div_ceil(8).min(old),
+            old => old - (old - contended) / 4,
+        };
+        self.uses_time |= trace.open_ended
+            || trace.edges.iter().any(|edge| edge.timed)
+            || trace.steps.iter().any(|step| step.kind == StepKind::Clock);
+    }
+}

@@ -1,0 +1,90 @@
+//! What an execution did, step by step.
+
+use super::{Segment, ThreadId};
+
+/// What a step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StepKind {
+    /// Reads memory. On x86 most atomic loads look like this.
+    Read,
+    /// Writes memory, perhaps having read it. So do most atomic stores.
+    Write,
+    /// A locked read-modify-write.
+    Atomic,
+    /// Frees the heap block at the address.
+    Free,
+    /// A futex wait at the address, which may or may not block.
+    Wait,
+    /// A futex wake at the address.
+    Wake,
+    /// A system call on state that threads share through the kernel.
+    Syscall,
+    /// A step that no other thread can tell from its order: output, a sleep, a request to weaverd.
+    Local,
+    /// Reads the clock.
+    Clock,
+    /// `sched_yield` or `pause`.
+    Yield,
+    /// Returns from a system call, or starts a thread.
+    Resume,
+    /// Returns from a wait that timed out. The address is that of its futex, if any.
+    Timeout,
+    /// Starts another thread.
+    Spawn,
+    /// Ends the thread, and clears the word at the address.
+    Exit,
+    /// A long loop was interrupted.
+    Tick,
+    /// Reaches a probe.
+    Probe,
+}
+
+/// One step. A thread can be stopped before any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// The memory that it touches or names.
+    pub address: u64,
+    /// Its instruction.
+    pub pc: u64,
+    /// How many bytes it touches.
+    pub size: u32,
+    /// How much stack the thread was using. With `pc`, this tells calling contexts apart.
+    pub depth: u32,
+    /// Who takes it.
+    pub thread: ThreadId,
+    /// What it does.
+    pub kind: StepKind,
+    /// The class of its address, if threads are known to contend for it; otherwise 0.
+    pub class: u8,
+}
+
+/// An order between two steps that no access to memory shows: spawn, join, wake-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// The index of the earlier step.
+    pub from: u32,
+    /// The index of the later step.
+    pub to: u32,
+    /// Whether `to` ends a wait that could have timed out instead.
+    pub timed: bool,
+}
+
+/// The steps of one execution, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    /// The steps.
+    pub steps: Vec<Step>,
+    /// Ordered by `to`.
+    pub edges: Vec<Edge>,
+    /// Who ran, counted in logged steps.
+    pub segments: Vec<Segment>,
+    /// How many threads there were.
+    pub threads: usize,
+    /// Those that could still have run when the execution ended.
+    pub unfinished: Vec<ThreadId>,
+    /// Whether `steps` holds every step. A long execution keeps only its first ones, and a quick
+    /// one logs only atomics, calls and contended memory.
+    pub whole: bool,
+    /// Whether time, signals or other processes had a part, which the steps do not capture.
+    pub open_ended: bool,
+}
