@@ -6,6 +6,7 @@ pub mod cli;
 pub mod debuginfo;
 pub mod engine;
 mod error;
+pub mod explain;
 mod model;
 mod process;
 pub mod replay;

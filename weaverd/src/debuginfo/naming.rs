@@ -95,12 +95,14 @@ impl Target<'_> {
             return Some(Named { name, layout: None, is_own });
         };
         name.extend(meaningful(&path).iter().map(spell));
+        name.extend(runtime_part(&path));
         Some(Named { name, layout, is_own })
     }
 
     fn walk(&self, goal: u64, roots: Vec<Object>) -> Option<Named> {
         let (path, layout) = self.search(goal, roots)?;
-        let (name, is_own) = describe(&path, layout)?;
+        let (mut name, is_own) = describe(&path, layout)?;
+        name.extend(runtime_part(&path));
         Some(Named { name, layout, is_own })
     }
 
@@ -264,6 +266,25 @@ fn meaningful(path: &[Link]) -> Vec<Link> {
         }
     }
     links
+}
+
+/// The part of one of std's types that a path ends in, such as a `Vec`'s `.len`, unless that is
+/// just the value that the type wraps.
+fn runtime_part(path: &[Link]) -> Option<String> {
+    const WRAPPED: [&str; 7] = ["data", "inner", "value", "ptr", "lock", "data_ptr", "state"];
+    let is_part = |link: &&Link| match link {
+        Link::Field {
+            owner: Layout { shape: Shape::Struct(fields, _), name: owner, .. },
+            name,
+        } => {
+            let parts = fields.iter().filter(|field| field.ty.layout().size > 0).count();
+            let is_private = name.starts_with('_') && !owner.starts_with('(');
+            parts > 1 && !WRAPPED.contains(name) && !is_private && !owner.starts_with('{')
+        }
+        _ => false,
+    };
+    let named = path.iter().rposition(|link| is_own_field(link) || matches!(link, Link::Index(_)));
+    path[named.map_or(0, |at| at + 1)..].iter().find(is_part).map(spell)
 }
 
 fn spell(link: &Link) -> String {

@@ -1,6 +1,7 @@
 //! The result of one test or program.
 
 use super::{Finding, count};
+use crate::engine::Coverage;
 
 /// What Weaver did with one test or program.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +27,7 @@ pub struct Covered {
     pub distinct: u64,
     /// The most threads in one execution.
     pub threads: usize,
-    /// Whether every schedule within `bound` was run.
+    /// Whether every order of conflicting steps was run.
     pub complete: bool,
     /// The number of preemptions up to which the search was exhaustive.
     pub bound: Option<usize>,
@@ -34,6 +35,13 @@ pub struct Covered {
     pub abandoned: u64,
     /// False for a plain test, a script or a replay, where one interleaving is expected.
     pub searched: bool,
+}
+
+impl From<&Coverage> for Covered {
+    fn from(coverage: &Coverage) -> Covered {
+        let Coverage { executions, distinct, threads, complete, bound, abandoned, .. } = *coverage;
+        Covered { executions, distinct, threads, complete, bound, abandoned, searched: true }
+    }
 }
 
 /// How a test ended.
@@ -92,7 +100,9 @@ impl Record {
         warnings.extend(emptiness.map(str::to_owned));
         if covered.abandoned > 0 {
             let abandoned = count(covered.abandoned, "execution");
-            warnings.push(format!("Gave up on {abandoned} that did not end; raise the budget."));
+            warnings.push(format!(
+                "Gave up on {abandoned} that ran too long, or failed but did not fail again."
+            ));
         }
         warnings
     }
@@ -122,10 +132,9 @@ impl Record {
             Status::Pass => {
                 let within = bound.map(|bound| count(bound as u64, "preemption"));
                 let extent = match (complete, within) {
-                    (true, None) => "exhaustive".to_owned(),
-                    (true, Some(within)) => format!("exhaustive up to {within}"),
+                    (true, _) => "exhaustive".to_owned(),
                     (false, None) => "not exhaustive".to_owned(),
-                    (false, Some(within)) => format!("exhaustive only up to {within}"),
+                    (false, Some(within)) => format!("exhaustive up to {within}"),
                 };
                 let (distinct, threads) =
                     (count(distinct, "interleaving"), count(threads as u64, "thread"));

@@ -1,0 +1,215 @@
+//! Finds the decisive pair: two steps whose order alone decides between failing and passing.
+//!
+//! It slides a switch along a thread until one more step turns the failure into a pass. That step
+//! is half of the pair, and the passing execution is the proof.
+
+use super::shrink::{UNTIL_BLOCKED, boundary, until_blocked};
+use super::trials::{Run, Trials};
+use crate::search::{Segment, Step, StepKind, ThreadId};
+
+/// How far into a critical section to look for the data that it guards.
+const CRITICAL_SECTION: usize = 2000;
+/// How many of the last segments may be interrupted in the search for a passing order.
+const STARTING_POINTS: usize = 6;
+
+/// A step of one thread that lands between two of another's.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// The victim's step that opens the window, in the failing run.
+    pub opens: Option<usize>,
+    /// The other thread's step, in the failing run.
+    pub intrudes: usize,
+    /// The victim's step that closes the window, in the passing run.
+    pub closes: usize,
+    /// The same step in the failing run, if the victim got that far.
+    pub closed: Option<usize>,
+}
+
+/// Why a run fails.
+pub enum Reason {
+    /// A preemption let a step in. If the victim was about to take a lock, the second window is
+    /// on the data behind that lock.
+    Window(Window, Option<Window>),
+    /// A step of the failing run came before this step of the passing run.
+    Order { early: usize, late: usize, late_in_failure: Option<usize> },
+}
+
+/// A reason, with the execution that proves it.
+pub struct Cause {
+    pub reason: Reason,
+    /// The step count at which the two executions part.
+    pub switch: usize,
+    pub passing: Run,
+}
+
+/// The cause of a failure. If `may_shift`, the failure may be replaced by one that is preempted
+/// right before the decisive step.
+pub fn find(trials: &mut Trials, failure: &mut Run, may_shift: bool) -> Option<Cause> {
+    let preempted =
+        (0..failure.shape.segments.len()).rev().filter(|at| failure.shape.preempted[*at]);
+    for at in preempted.collect::<Vec<_>>() {
+        if let Some(cause) = slide_preemption(trials, failure, at, may_shift) {
+            return Some(cause);
+        }
+    }
+    find_order(trials, failure)
+}
+
+fn start_of(segments: &[Segment], at: usize) -> usize {
+    segments[..at].iter().map(|segment| segment.steps as usize).sum()
+}
+
+/// The plan with one segment given another length, which its thread's next segment makes up for.
+fn resized(plan: &[Segment], at: usize, steps: u64) -> Vec<Segment> {
+    let mut plan = plan.to_vec();
+    let Segment { thread, steps: before, .. } = plan[at];
+    plan[at].steps = steps;
+    let next = plan[at + 1..].iter_mut().find(|segment| segment.thread == thread);
+    if let Some(next) = next.filter(|next| next.steps != UNTIL_BLOCKED) {
+        next.steps = (next.steps + before).saturating_sub(steps);
+    }
+    plan
+}
+
+fn slide_preemption(
+    trials: &mut Trials,
+    failure: &mut Run,
+    at: usize,
+    may_shift: bool,
+) -> Option<Cause> {
+    let plan = failure.shape.plan();
+    let (start, Segment { thread, steps: length, .. }) =
+        (start_of(&failure.shape.segments, at), plan[at]);
+    let unbroken = trials.passing(&resized(&plan, at, UNTIL_BLOCKED))?;
+    let own =
+        unbroken.execution.trace.steps.iter().skip(start).take_while(|step| step.thread == thread);
+    let mut passes = |steps| trials.passing(&resized(&plan, at, steps)).is_some();
+    let enough = boundary(length, (own.count() as u64).max(length + 1), &mut passes);
+    let too_few = (length > 0 && passes(0))
+        .then(|| length - boundary(0, length, |fewer| passes(length - fewer)));
+
+    let passing = trials.passing(&resized(&plan, at, enough))?;
+    let shifted = trials.failing(&resized(&plan, at, enough - 1))?;
+    let is_as_simple = shifted.preemptions.len() <= failure.preemptions.len();
+    if !is_as_simple || enough - 1 != length && !may_shift {
+        return None;
+    }
+    let switch = start + enough as usize - 1;
+    let (failed, passed) = (&shifted.execution.trace.steps, &passing.execution.trace.steps);
+    let window = window(failed, passed, switch, too_few.map(|steps| start + steps as usize))?;
+    let reason = Reason::Window(window, guarded_window(failed, passed, switch, window));
+    *failure = shifted;
+    Some(Cause { reason, switch, passing })
+}
+
+/// Whether a step changes what it touches.
+pub fn changes(step: &Step) -> bool {
+    use StepKind::{Atomic, Exit, Free, Wake, Write};
+    matches!(step.kind, Write | Atomic | Free | Wake | Exit)
+}
+
+/// Whether the order of two steps can matter.
+fn conflict(a: &Step, b: &Step) -> bool {
+    let end = |step: &Step| step.address.saturating_add(step.size.max(1).into());
+    let overlap = a.address != 0 && a.address < end(b) && b.address < end(a);
+    let in_kernel = a.kind == StepKind::Syscall && b.kind == StepKind::Syscall;
+    a.thread != b.thread && (in_kernel || overlap && (changes(a) || changes(b)))
+}
+
+/// Where `thread` next runs, from `from` on.
+fn resumption(steps: &[Step], from: usize, thread: ThreadId) -> Option<usize> {
+    (from..steps.len()).find(|at| steps[*at].thread == thread)
+}
+
+fn window(failed: &[Step], passed: &[Step], switch: usize, opens: Option<usize>) -> Option<Window> {
+    let closing = passed.get(switch)?;
+    let closed = resumption(failed, switch, closing.thread);
+    let between = switch..closed.unwrap_or(failed.len());
+    let against = |step: &Step| {
+        let step = *step;
+        between.clone().filter(move |at| conflict(&step, &failed[*at]))
+    };
+    let opens = opens.filter(|opens| failed[*opens].address != 0);
+    let opening = opens.map(|opens| &failed[opens]);
+    // After a read, only a write can have spoiled the window.
+    let was_read = opening.is_some_and(|step| step.address == closing.address && !changes(step));
+    let intrudes = (against(closing).find(|at| !was_read || changes(&failed[*at])))
+        .or_else(|| against(closing).next())
+        .or_else(|| against(opening?).next())?;
+    Some(Window { opens, intrudes, closes: switch, closed })
+}
+
+/// Supposing that `window` closes on a lock: the race on the data inside the critical section.
+fn guarded_window(
+    failed: &[Step],
+    passed: &[Step],
+    switch: usize,
+    window: Window,
+) -> Option<Window> {
+    let (locked, lock) = (window.closed?, passed[switch]);
+    let is_release = |step: &Step| step.address == lock.address && changes(step);
+    let inside = (locked + 1..failed.len().min(locked + CRITICAL_SECTION))
+        .take_while(|at| failed[*at].thread == lock.thread && !is_release(&failed[*at]));
+    let written: Vec<usize> = (switch..locked).filter(|at| changes(&failed[*at])).collect();
+    let race = |closed: usize| {
+        let step = &failed[closed];
+        let intrudes = *written.iter().find(|at| conflict(step, &failed[**at]))?;
+        let is_same = |at: &usize| (passed[*at].pc, passed[*at].address) == (step.pc, step.address);
+        let alone = (switch..passed.len()).take_while(|at| !conflict(step, &passed[*at]));
+        let closes = alone.filter(|at| passed[*at].thread == step.thread).find(is_same)?;
+        let is_earlier =
+            |other: &Step| other.thread == step.thread && other.address == step.address;
+        let opens = failed[..switch].iter().rposition(is_earlier);
+        Some(Window { opens, intrudes, closes, closed: Some(closed) })
+    };
+    let races = inside.filter(|at| !matches!(failed[*at].kind, StepKind::Atomic)).filter_map(race);
+    let best = races.min_by_key(|race| (race.opens.is_none(), !changes(&passed[race.closes])))?;
+    Some(Window { opens: best.opens.or(window.opens), ..best })
+}
+
+/// For a failure that needs no preemption: a thread that, had it run sooner, would have saved it.
+fn find_order(trials: &mut Trials, failure: &Run) -> Option<Cause> {
+    let (segments, failed) = (&failure.shape.segments, &failure.execution.trace.steps);
+    let interrupted_at = |step: usize, thread| {
+        let mut left = step as u64;
+        let cut = segments.iter().map_while(|segment| {
+            let steps = segment.steps.min(left);
+            let is_reached = left > 0;
+            left -= steps;
+            is_reached.then_some(Segment { steps, ..*segment })
+        });
+        cut.chain([until_blocked(thread)]).collect::<Vec<_>>()
+    };
+    let mut points: Vec<usize> = (0..segments.len()).map(|at| start_of(segments, at)).collect();
+    points.extend(
+        (0..failed.len()).filter(|at| failed[*at].kind == StepKind::Spawn).map(|at| at + 1),
+    );
+    points.sort_unstable();
+    points.dedup();
+
+    for point in points.into_iter().rev().take(STARTING_POINTS) {
+        for thread in (0..failure.execution.trace.threads as u16).map(ThreadId) {
+            let is_running = failed.get(point).is_none_or(|step| step.thread == thread);
+            if is_running || trials.passing(&interrupted_at(point, thread)).is_none() {
+                continue;
+            }
+            let too_late = |step| trials.passing(&interrupted_at(step as usize, thread)).is_none();
+            let early = boundary(point as u64, failed.len() as u64, too_late) as usize - 1;
+            let passing = trials.passing(&interrupted_at(early, thread))?;
+            if let Some(reason) = order(failed, &passing.execution.trace.steps, early) {
+                return Some(Cause { reason, switch: early, passing });
+            }
+        }
+    }
+    None
+}
+
+fn order(failed: &[Step], passed: &[Step], early: usize) -> Option<Reason> {
+    let step = &failed[early];
+    let ahead = early..resumption(passed, early, step.thread).unwrap_or(passed.len());
+    let conflicts = || ahead.clone().filter(|at| conflict(step, &passed[*at]));
+    let late = conflicts().rfind(|at| changes(&passed[*at])).or_else(|| conflicts().next())?;
+    let key = |step: &Step| (step.thread, step.pc, step.address);
+    let late_in_failure = (early..failed.len()).rfind(|at| key(&failed[*at]) == key(&passed[late]));
+    Some(Reason::Order { early, late, late_in_failure })
+}

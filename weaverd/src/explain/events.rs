@@ -1,0 +1,192 @@
+//! Turns examined steps into the events of a trace.
+
+use super::inspect::{Calls, Examined, Inspector, Seen};
+use super::operations::Operation;
+use super::select::births;
+use super::trials::{Delay, Run};
+use super::wording::{callee, duration, verb};
+use crate::engine::Wait;
+use crate::report::{Event, EventKind, count};
+use crate::search::{StepKind, ThreadId};
+
+/// Parts of std's types that change all the time and explain nothing.
+const BOOKKEEPING: [&str; 4] = [".poison", ".strong", ".weak", ".buf"];
+
+/// What is needed to tell one run.
+pub struct Narrator<'a> {
+    pub inspector: &'a mut Inspector,
+    pub run: &'a Run,
+    pub examined: &'a Examined,
+    pub threads: &'a [String],
+    /// The steps that the cause names.
+    pub decisive: &'a [usize],
+    /// The step at which the fatal panic began.
+    pub panic: Option<usize>,
+    /// Shared steps that were not examined.
+    pub skipped: &'a [usize],
+}
+
+fn event(thread: ThreadId, kind: EventKind, text: String, calls: &Calls) -> Event {
+    Event { thread: thread.index(), kind, text, frames: calls.own.clone() }
+}
+
+impl Narrator<'_> {
+    /// The events up to the panic, or the end.
+    pub fn events(&mut self) -> Vec<Event> {
+        let end =
+            self.panic.map_or(usize::MAX, |at| self.decisive.iter().fold(at, |a, b| a.max(*b)));
+        // Sorted by step, and at one step in the order: gap, preemption, delay, the step itself.
+        let mut events: Vec<(usize, u8, Event)> = Vec::new();
+        for (at, (thread, calls)) in self.examined.preempted.range(..=end) {
+            let place = super::wording::at(calls.own.first());
+            events.push((
+                *at,
+                1,
+                event(*thread, EventKind::Preemption, format!("preempted{place}"), calls),
+            ));
+        }
+        for delay in self.run.delays.iter().filter(|delay| delay.step <= end) {
+            let calls = self.examined.steps.get(&delay.step).map(|seen| seen.calls.clone());
+            let (length, calls) = (duration(delay.length), calls.unwrap_or_default());
+            let text = match delay {
+                Delay { timeout: true, .. } => {
+                    format!("times out, as the others stall for {length}")
+                }
+                Delay { .. } => format!("every thread stalls for {length}"),
+            };
+            events.push((delay.step, 2, event(delay.thread, EventKind::Time, text, &calls)));
+        }
+
+        let births = births(&self.run.execution.trace);
+        let (mut previous, mut skipped): (Option<&Seen>, _) = (None, self.skipped);
+        for (&at, seen) in self.examined.steps.range(..=end) {
+            let (missed, rest) = skipped.split_at(skipped.partition_point(|step| *step < at));
+            let spawned = births.iter().rposition(|birth| *birth == at);
+            let told = [self.action(at, seen, previous, spawned), self.block(seen)];
+            if told.iter().any(Option::is_some) {
+                if let Some(&first) = missed.first().filter(|_| !is_locking(&seen.calls)) {
+                    let text = format!("{} not shown", count(missed.len() as u64, "shared step"));
+                    let thread = self.run.execution.trace.steps[first].thread;
+                    events.push((at, 0, event(thread, EventKind::Gap, text, &Calls::default())));
+                }
+                (previous, skipped) = (Some(seen), rest);
+            }
+            events.extend(told.into_iter().flatten().map(|event| (at, 3, event)));
+        }
+        events.sort_by_key(|(at, order, _)| (*at, *order));
+        events.into_iter().map(|(.., event)| event).collect()
+    }
+
+    fn action(
+        &mut self,
+        at: usize,
+        seen: &Seen,
+        previous: Option<&Seen>,
+        spawned: Option<usize>,
+    ) -> Option<Event> {
+        let Seen { step, calls, .. } = seen;
+        let told = |kind, text: String| Some(event(step.thread, kind, text, calls));
+        if self.panic == Some(at) {
+            return told(EventKind::Failure, "panic".into());
+        }
+        if self.decisive.contains(&at) {
+            return told(EventKind::Decisive, self.describe(seen));
+        }
+        match step.kind {
+            StepKind::Spawn => {
+                told(EventKind::Step, format!("spawn {}", self.threads.get(spawned?)?))
+            }
+            StepKind::Exit => told(EventKind::Step, "exits".into()),
+            StepKind::Timeout if self.run.delays.iter().any(|delay| delay.step == at) => None,
+            StepKind::Timeout if step.address != 0 => told(EventKind::Step, self.describe(seen)),
+            StepKind::Read
+            | StepKind::Write
+            | StepKind::Atomic
+            | StepKind::Free
+            | StepKind::Wake => {
+                let steps = &self.run.execution.trace.steps;
+                let is_related = self.decisive.iter().any(|at| steps[*at].address == step.address);
+                // One lock or unlock is many steps, of which the first is on the lock itself.
+                let repeats = calls.operation.is_some()
+                    && previous.is_some_and(|previous| {
+                        (previous.step.thread, previous.calls.operation, &previous.calls.own)
+                            == (step.thread, calls.operation, &calls.own)
+                    });
+                let is_dull =
+                    matches!(calls.operation, Some(Operation::Plumbing | Operation::Panic))
+                        || !is_related && self.is_bookkeeping(seen);
+                if calls.own.is_empty() || repeats || is_dull {
+                    return None;
+                }
+                told(
+                    if is_related { EventKind::Related } else { EventKind::Step },
+                    self.describe(seen),
+                )
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a step is on something of std's that the program's author never sees.
+    fn is_bookkeeping(&self, seen: &Seen) -> bool {
+        match self.inspector.named(seen.step.address) {
+            Some(named) if named.is_own => {
+                BOOKKEEPING.iter().any(|part| named.name.ends_with(part))
+            }
+            _ => {
+                let plumbing =
+                    ["drop_in_place", "Arc::", "Thread::", "Box::", "JoinHandle::", "spawn"];
+                let callee = callee(&seen.calls).unwrap_or_default();
+                seen.calls.operation.is_none()
+                    && plumbing.iter().any(|name| callee.starts_with(name))
+            }
+        }
+    }
+
+    fn block(&mut self, seen: &Seen) -> Option<Event> {
+        let text = match seen.blocked.as_ref()? {
+            Wait::Futex { joining: Some(other), .. } => {
+                format!("waits for {}", self.threads[other.index()])
+            }
+            Wait::Sleep => "sleeps".to_owned(),
+            Wait::Done => {
+                return Some(event(
+                    seen.step.thread,
+                    EventKind::Step,
+                    "finishes".into(),
+                    &Calls::default(),
+                ));
+            }
+            Wait::Gate | Wait::Gathering(_) | Wait::Race(_) | Wait::Driver => return None,
+            _ if seen.calls.operation == Some(Operation::Plumbing) => {
+                "waits for its threads".to_owned()
+            }
+            _ => "blocks".to_owned(),
+        };
+        Some(event(seen.step.thread, EventKind::Block, text, &seen.calls))
+    }
+
+    /// Such as `lock Bank.savings` or `write COUNTER 0 → 1`.
+    fn describe(&mut self, seen: &Seen) -> String {
+        let (step, verb) = (&seen.step, verb(seen).present);
+        if step.address == 0 || step.kind == StepKind::Exit {
+            return verb.trim_end_matches(" on").to_owned();
+        }
+        let name = self.inspector.name(step.address);
+        let values = seen.values.map(|value| value.filter(|_| seen.calls.operation.is_none()));
+        let [before, after] = values.map(|value| Some(self.inspector.value(step, value?)));
+        match (before, after) {
+            (Some(value), _) if step.kind == StepKind::Read => format!("read {name} = {value}"),
+            (Some(before), Some(after)) if before == after && verb == "update" => {
+                format!("update {name}, which stays {after}")
+            }
+            (Some(before), Some(after)) => format!("{verb} {name} {before} → {after}"),
+            _ => format!("{verb} {name}"),
+        }
+    }
+}
+
+/// Whether a thread is inside a lock's own code, where it may spin.
+fn is_locking(calls: &Calls) -> bool {
+    matches!(calls.operation, Some(Operation::Lock | Operation::ReadLock))
+}

@@ -1,0 +1,98 @@
+//! `weaverd replay --gdb`: a real gdb on a failing schedule.
+//!
+//! gdb never traces the subject. It talks the remote protocol to weaverd, which goes on following
+//! the schedule whatever gdb asks for.
+
+mod session;
+mod stub;
+mod successors;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use session::Session;
+
+use super::inspect::with_target;
+use super::{Options, Replayed, analyse, replay};
+use crate::engine::{self, Machine, Subject};
+use crate::replay::Token;
+use crate::report::printable;
+use crate::search::ThreadId;
+
+/// Why a debugging session could not be held.
+#[derive(Debug, thiserror::Error)]
+pub enum DebugError {
+    /// The replay failed.
+    #[error(transparent)]
+    Engine(#[from] engine::Error),
+    /// gdb could not be started, or ended before it connected.
+    #[error("cannot run gdb: {0}; install gdb, or name another in the WEAVER_GDB variable")]
+    Gdb(#[from] io::Error),
+}
+
+/// Replays a token under gdb, stopped at the decisive switch. Returns when gdb exits.
+pub fn debug(
+    subject: &mut Subject,
+    token: &Token,
+    gdb_args: &[OsString],
+) -> Result<Replayed, DebugError> {
+    let replayed = replay(subject, token)?;
+    let options = Options { shrink: false, ..Options::default() };
+    let (mut switch, mut panic, mut words) = (None, None, replayed.notes.clone());
+    if !(options.accepts)(&replayed.execution.outcome) {
+        let explained = analyse(subject, &replayed.execution, &options)?;
+        (switch, panic) = (explained.switch, explained.panic);
+        words.extend(explained.finding.cause);
+    }
+    for line in words {
+        eprintln!("weaverd: {}", printable(&line));
+    }
+
+    let mut session = Session::new(&replayed.execution, switch.unwrap_or(0), panic, gdb_args);
+    subject.set_patience(token.schedule.patience);
+    subject.set_time_limit(Duration::MAX);
+    let ended = subject.execute(&mut session);
+    session.finish(subject.machine(), ended.as_ref().ok().map(|execution| &execution.outcome))?;
+    ended?;
+    Ok(replayed)
+}
+
+/// Starts gdb with the thread's innermost frame of the program's own selected, and connects to it.
+fn start_gdb(
+    machine: &Machine,
+    thread: ThreadId,
+    arguments: &[OsString],
+) -> io::Result<(Child, UnixStream)> {
+    // Only this user can enter the folder, so nobody else can connect.
+    let folder = tempfile::Builder::new()
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir()?;
+    let socket = folder.path().join("gdb");
+    let listener = UnixListener::bind(&socket)?;
+    listener.set_nonblocking(true)?;
+
+    let own_frame = with_target(machine, |target| {
+        let is_own = |site| target.frames(site).iter().any(|frame| !frame.is_runtime());
+        target.unwind(&machine.registers(thread)).find(|call| is_own(call.site()))?.cfa
+    });
+    let mut commands =
+        vec!["set sysroot /".to_owned(), format!("target remote {}", socket.display())];
+    commands.extend(own_frame.map(|address| format!("frame address {address:#x}")));
+
+    let mut gdb = Command::new(std::env::var_os("WEAVER_GDB").unwrap_or_else(|| "gdb".into()));
+    gdb.arg("-q").args(commands.iter().flat_map(|command| ["-ex", command])).args(arguments);
+    let mut gdb = gdb.args(machine.modules().first().map(|program| &program.path)).spawn()?;
+    loop {
+        match listener.accept() {
+            Ok((connection, _)) => return Ok((gdb, connection)),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            Err(_) if gdb.try_wait()?.is_some() => {
+                return Err(io::Error::other("it ended before it connected"));
+            }
+            Err(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}

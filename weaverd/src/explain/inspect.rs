@@ -1,0 +1,219 @@
+//! Replays a schedule, stopping around chosen steps to read stacks, names and values.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::operations::{Operation, operation};
+use crate::debuginfo::{Activation, Frame, Named, Shape, Target};
+use crate::engine::{Choice, Driver, Machine, Outcome, Result, Status, Subject, Wait};
+use crate::search::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
+
+/// How often an address is looked for, as different stacks know different names.
+const NAMING_ATTEMPTS: u8 = 3;
+
+/// A thread's calls at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Calls {
+    /// Every frame, innermost first.
+    pub all: Vec<Frame>,
+    /// The program's own frames, outside any lock's implementation.
+    pub own: Vec<Frame>,
+    pub operation: Option<Operation>,
+    /// How many of `all` are inside the operation.
+    pub depth: usize,
+}
+
+/// One step, examined.
+#[derive(Clone)]
+pub struct Seen {
+    pub step: Step,
+    pub calls: Calls,
+    /// What was at its address, before and after.
+    pub values: [Option<Value>; 2],
+    /// What its thread then waited for.
+    pub blocked: Option<Wait>,
+}
+
+/// The contents of up to eight bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Value {
+    pub bits: u64,
+    is_address: bool,
+}
+
+/// What has been learned from debug info, kept across replays since addresses repeat.
+#[derive(Default)]
+pub struct Inspector {
+    frames: FxHashMap<u64, Vec<Frame>>,
+    names: FxHashMap<u64, (Option<Named>, u8)>,
+    /// Addresses in the order in which they were first shown, by the name that they share.
+    numbering: FxHashMap<String, Vec<u64>>,
+}
+
+/// Calls `look` with the debugger's view of a stopped subject.
+pub fn with_target<T>(machine: &Machine, look: impl FnOnce(&Target) -> T) -> T {
+    let memory = |address, buffer: &mut [u8]| machine.read(address, buffer).is_ok();
+    look(&Target::new(machine.modules(), &memory))
+}
+
+impl Inspector {
+    /// A stopped thread's calls. It also learns the name of `address`, if the stack knows it.
+    pub fn calls(&mut self, machine: &Machine, thread: ThreadId, address: u64) -> Calls {
+        with_target(machine, |target| {
+            let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
+            let mut all = Vec::new();
+            for site in stack.iter().map(Activation::site) {
+                all.extend_from_slice(
+                    self.frames.entry(site).or_insert_with(|| target.frames(site)),
+                );
+            }
+            let (operation, depth) =
+                operation(&all).map_or((None, 0), |(op, at)| (Some(op), at + 1));
+            let has_lines = all.iter().any(|frame| frame.location.is_some() && !frame.is_runtime());
+            let has_names = all.iter().any(|frame| frame.function.is_some() && !frame.system);
+            let is_own = |frame: &&Frame| {
+                let is_start_up = frame.location.is_none()
+                    && (has_lines || has_names && frame.function.as_deref() == Some("main"));
+                !frame.is_runtime() && !is_start_up
+            };
+            let own: Vec<Frame> = all[depth..].iter().filter(is_own).cloned().collect();
+
+            let (named, attempts) = self.names.entry(address).or_default();
+            let is_wanted =
+                address != 0 && !own.is_empty() && operation != Some(Operation::Plumbing);
+            if is_wanted && *attempts < NAMING_ATTEMPTS && !named.as_ref().is_some_and(|n| n.is_own)
+            {
+                *attempts += 1;
+                *named = target.name(address, &stack).or(named.take());
+            }
+            Calls { all, own, operation, depth }
+        })
+    }
+
+    /// What is known to be at an address.
+    pub fn named(&self, address: u64) -> Option<&Named> {
+        self.names.get(&address)?.0.as_ref()
+    }
+
+    /// An address's name, numbered if an earlier address had the same one.
+    pub fn name(&mut self, address: u64) -> String {
+        match self.named(address).map(|named| named.name.clone()) {
+            Some(name) => match self.number(&name, address) {
+                1 => name,
+                number => format!("{name}#{number}"),
+            },
+            None => format!("memory#{}", self.number("memory", address)),
+        }
+    }
+
+    /// A value as text. An address gets a number, since its digits would mean nothing.
+    pub fn value(&mut self, step: &Step, Value { bits, is_address }: Value) -> String {
+        let layout = self.named(step.address).and_then(|named| named.layout);
+        let layout = layout.filter(|layout| layout.size == u64::from(step.size));
+        match layout {
+            _ if is_address => format!("ptr#{}", self.number("ptr", bits)),
+            Some(layout) if matches!(layout.shape, Shape::Pointer(_)) && bits == 0 => "null".into(),
+            _ => layout.and_then(|layout| layout.render(bits)).unwrap_or_else(|| bits.to_string()),
+        }
+    }
+
+    fn number(&mut self, name: &str, address: u64) -> usize {
+        let addresses = self.numbering.entry(name.to_owned()).or_default();
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+        addresses.iter().take_while(|other| **other != address).count() + 1
+    }
+
+    /// Examines the `wanted` steps of a run, and the calls of each thread as it is preempted.
+    /// With `to_end`, the subject is left as the run left it.
+    pub fn examine(
+        &mut self,
+        subject: &mut Subject,
+        run: &super::trials::Run,
+        wanted: &BTreeSet<usize>,
+        to_end: bool,
+    ) -> Result<Examined> {
+        let stops = wanted.iter().flat_map(|at| [*at, at + 1]);
+        let schedule = &run.execution.schedule;
+        subject.set_patience(schedule.patience);
+        let mut driver = Examining {
+            inspector: self,
+            follow: Follow::new(schedule.segments.clone()),
+            stops: stops.collect(),
+            run,
+            wanted,
+            to_end,
+            examined: Examined::default(),
+        };
+        subject.execute(&mut driver)?;
+        Ok(driver.examined)
+    }
+}
+
+/// What one replay showed.
+#[derive(Default)]
+pub struct Examined {
+    pub steps: BTreeMap<usize, Seen>,
+    /// By the step count at each preemption.
+    pub preempted: BTreeMap<usize, (ThreadId, Calls)>,
+}
+
+struct Examining<'a> {
+    inspector: &'a mut Inspector,
+    follow: Follow,
+    run: &'a super::trials::Run,
+    wanted: &'a BTreeSet<usize>,
+    stops: BTreeSet<usize>,
+    to_end: bool,
+    examined: Examined,
+}
+
+fn value_at(machine: &Machine, step: &Step) -> Option<Value> {
+    let is_access = matches!(step.kind, StepKind::Read | StepKind::Write | StepKind::Atomic);
+    with_target(machine, |target| {
+        let bits = target.read_number(step.address, step.size.into()).filter(|_| is_access)?;
+        Some(Value { bits, is_address: bits >> 20 != 0 && target.read_number(bits, 1).is_some() })
+    })
+}
+
+/// A grant cut short so that it ends within `steps` steps.
+pub fn at_most(grant: Grant, steps: u64) -> Grant {
+    let granted = if let Until::Steps(granted) = grant.until { granted } else { u64::MAX };
+    Grant { until: Until::Steps(granted.min(steps)), ..grant }
+}
+
+impl Driver for Examining<'_> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+        let now = machine.steps().len();
+        let latest = self.examined.steps.get_mut(&now.wrapping_sub(1));
+        if let Some(seen) = latest.filter(|seen| seen.blocked.is_none()) {
+            seen.values[1] = value_at(machine, &seen.step);
+            if let Status::Blocked(wait) = machine.status(seen.step.thread) {
+                seen.blocked = Some(wait);
+            }
+        }
+        let next_stop = self.stops.range(now + 1..).next();
+        if next_stop.is_none() && !self.to_end {
+            return Ok(Choice::End(Outcome::Abandoned));
+        }
+        let Some(grant) = self.follow.choose(&machine.view()) else { return Ok(Choice::Default) };
+
+        let preemption = self.run.preemptions.binary_search_by_key(&now, |(step, _)| *step);
+        let is_near = || self.wanted.range(now.saturating_sub(1)..=now).next().is_some();
+        if let Some((_, thread)) =
+            preemption.ok().map(|at| self.run.preemptions[at]).filter(|_| is_near())
+        {
+            self.examined.preempted.insert(now, (thread, self.inspector.calls(machine, thread, 0)));
+        }
+        if let Some(step) =
+            self.run.execution.trace.steps.get(now).filter(|_| self.wanted.contains(&now))
+        {
+            let calls = self.inspector.calls(machine, step.thread, step.address);
+            let values = [value_at(machine, step), None];
+            self.examined.steps.insert(now, Seen { step: *step, calls, values, blocked: None });
+        }
+        Ok(Choice::Run(next_stop.map_or(grant, |stop| at_most(grant, (stop - now) as u64))))
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns a failing execution into a finding, by running it again in many ways.
+//!
+//! It shrinks the schedule, finds the pair of steps that decides it, and replays once more to
+//! read stacks and values. The subject must be paused at the search that found the failure.
+
+mod cause;
+mod events;
+mod gdb;
+mod inspect;
+mod operations;
+mod panics;
+mod replays;
+mod select;
+mod shrink;
+mod story;
+mod trials;
+mod verdict;
+mod waits;
+mod wording;
+
+use std::time::Duration;
+
+pub use gdb::{DebugError, debug};
+pub use replays::{Replayed, Saved, replay, run_saved};
+use trials::Trials;
+pub use verdict::unsearched;
+
+use crate::engine::{Execution, Outcome, Result, Subject};
+use crate::report::Finding;
+
+const SHRINKING_TIME: Duration = Duration::from_secs(3);
+const CAUSE_TIME: Duration = Duration::from_secs(3);
+
+/// How to explain a failure.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Which of the test's searches this is, from 0.
+    pub search: u32,
+    /// Which outcomes are passes.
+    pub accepts: fn(&Outcome) -> bool,
+    /// Whether a simpler schedule may be reported in place of this one.
+    pub shrink: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options { search: 0, accepts: |outcome| *outcome == Outcome::Pass, shrink: true }
+    }
+}
+
+/// A finding, and the steps of it at which a debugger should stop.
+struct Explained {
+    finding: Finding,
+    switch: Option<usize>,
+    panic: Option<usize>,
+}
+
+/// Explains a failure.
+pub fn explain(subject: &mut Subject, failure: Execution, options: &Options) -> Result<Finding> {
+    Ok(analyse(subject, &failure, options)?.finding)
+}
+
+fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Result<Explained> {
+    let mut trials = Trials::new(subject, failure, options.accepts);
+    let Some(mut run) = trials.failing(&failure.schedule.segments) else {
+        return Ok(Explained {
+            finding: bare(subject, failure, options),
+            switch: None,
+            panic: None,
+        });
+    };
+    if options.shrink {
+        trials.allow(Some(SHRINKING_TIME));
+        let shrunk = shrink::shrink(run.shape.clone(), &mut |plan| trials.attempt(plan));
+        trials.allow(None);
+        run = trials.failing(&shrunk.plan()).unwrap_or(run);
+    }
+    trials.allow(Some(CAUSE_TIME));
+    let cause = cause::find(&mut trials, &mut run, options.shrink);
+
+    // The token leaves out the segments that the default policy chooses anyway.
+    let brief = trials.schedule(&run.shape.segments[..run.needed]);
+    let steps = &run.execution.trace.steps;
+    let is_enough = subject.replay(&brief)?.trace.steps == *steps;
+    let schedule = if is_enough { brief } else { run.execution.schedule.clone() };
+
+    let mut finding = unsearched(&run.execution);
+    finding.preemptions = run.preemptions.len();
+    let panic = story::tell(subject, &run, cause.as_ref(), &mut finding)?;
+    finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
+    if run.needed == 0 {
+        finding.facts.push("It fails even when each thread just runs until it blocks.".into());
+    }
+    story::add_sources(subject.machine(), &mut finding);
+    let switch = cause.map(|cause| cause.switch).or(run.preemptions.last().map(|(step, _)| *step));
+    Ok(Explained { finding, switch, panic })
+}
+
+/// The finding for a failure that could not be traced again.
+fn bare(subject: &Subject, failure: &Execution, options: &Options) -> Finding {
+    let mut finding = unsearched(failure);
+    let (schedule, steps) = (failure.schedule.clone(), &failure.trace.steps);
+    finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
+    finding.preemptions = failure.preemptions;
+    let reason = match () {
+        () if crate::engine::interrupted() => "Weaver was interrupted",
+        () if !failure.trace.whole => "the execution is too long to keep",
+        () => "the program did something else when it was run again under the same schedule",
+    };
+    finding.notes.push(format!("There is no trace, because {reason}."));
+    finding
+}

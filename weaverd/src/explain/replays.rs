@@ -1,0 +1,136 @@
+//! Makes tokens, replays them, and says so when the program no longer does what they recorded.
+
+use object::{Object, ObjectSection, SectionKind};
+
+use super::Options;
+use super::inspect::{Inspector, at_most};
+use super::wording::{at, thread_names};
+use crate::debuginfo::DebugFile;
+use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject};
+use crate::replay::Token;
+use crate::search::{Follow, Schedule, Scheduler, Step};
+
+/// The execution that a token led to.
+pub struct Replayed {
+    /// The execution.
+    pub execution: Execution,
+    /// How it differed from the one that the token was made from.
+    pub notes: Vec<String>,
+}
+
+/// What a test's saved schedules did.
+#[derive(Default)]
+pub struct Saved {
+    /// The first that failed.
+    pub failure: Option<Execution>,
+    /// How many were run.
+    pub executions: u64,
+    /// Which no longer apply.
+    pub notes: Vec<String>,
+}
+
+/// The token for a schedule that took these steps.
+pub fn token(machine: &Machine, schedule: Schedule, steps: &[Step], search: u32) -> Token {
+    let checks = checks(&schedule, steps).map(|(_, check)| check).collect();
+    Token { schedule, search, build: build(machine), checks, ..Token::default() }
+}
+
+/// A digest of the program's code.
+fn build(machine: &Machine) -> u16 {
+    let mut digest = crc32fast::Hasher::new();
+    if let Some(Ok(file)) = machine.modules().first().map(|module| DebugFile::open(&module.path)) {
+        let code = file.elf().sections().filter(|section| section.kind() == SectionKind::Text);
+        code.for_each(|section| digest.update(section.data().unwrap_or_default()));
+    }
+    digest.finalize() as u16
+}
+
+/// Each segment's first step, and a digest of its steps that moving the code does not change.
+fn checks(schedule: &Schedule, steps: &[Step]) -> impl Iterator<Item = (usize, u8)> {
+    schedule.segments.iter().scan(0usize, |next, segment| {
+        let start = std::mem::replace(next, next.saturating_add(segment.steps as usize));
+        let taken = steps.iter().skip(start).take(segment.steps as usize);
+        let kinds: Vec<u8> =
+            taken.flat_map(|step| [step.kind as u8, step.thread.0 as u8]).collect();
+        Some((start, crc32fast::hash(&kinds) as u8))
+    })
+}
+
+/// The first step at which an execution is known to have left its token, and whether that is
+/// exact or only the start of the segment in which it did.
+fn divergence(token: &Token, execution: &Execution) -> Option<(usize, bool)> {
+    let mut checks = checks(&token.schedule, &execution.trace.steps).zip(&token.checks);
+    let unlike = checks.find(|((_, found), saved)| found != *saved).map(|((start, _), _)| start);
+    execution.divergence.map(|step| (step, true)).or(unlike.map(|start| (start, false)))
+}
+
+/// Runs a token's schedule. The subject must be paused at the token's search.
+pub fn replay(subject: &mut Subject, token: &Token) -> Result<Replayed> {
+    let execution = subject.replay(&token.schedule)?;
+    let mut notes = Vec::new();
+    if build(subject.machine()) != token.build {
+        notes.push("The program has changed since this token was made.".to_owned());
+    }
+    if let Some(divergence) = divergence(token, &execution) {
+        notes.push(format!(
+            "The replay diverged {}, so it is not the execution that was recorded. Check the \
+             program's arguments and environment, or search again.",
+            describe(subject, token, divergence)?
+        ));
+    }
+    Ok(Replayed { execution, notes })
+}
+
+/// Runs saved schedules until one fails. Even one that no longer applies is a real execution.
+pub fn run_saved(subject: &mut Subject, tokens: &[Token], options: &Options) -> Result<Saved> {
+    let mut saved = Saved::default();
+    for token in tokens.iter().filter(|token| token.search == options.search) {
+        let execution = subject.replay(&token.schedule)?;
+        saved.executions += 1;
+        if !(options.accepts)(&execution.outcome) && execution.outcome != Outcome::Abandoned {
+            saved.notes.push(format!("The saved schedule {token} fails again."));
+            saved.failure = Some(execution);
+            break;
+        }
+        if let Some(divergence) = divergence(token, &execution) {
+            saved.notes.push(format!(
+                "The saved schedule {token} no longer applies: it diverges {}. Weaver searched \
+                 afresh; the line can be deleted.",
+                describe(subject, token, divergence)?
+            ));
+        }
+    }
+    Ok(saved)
+}
+
+/// Says where a divergence is, by replaying up to it.
+fn describe(subject: &mut Subject, token: &Token, (step, exact): (usize, bool)) -> Result<String> {
+    struct UpTo<'a>(Follow, usize, &'a mut String);
+
+    impl Driver for UpTo<'_> {
+        fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+            let UpTo(follow, step, place) = self;
+            let (grant, left) =
+                (follow.choose(&machine.view()), step.saturating_sub(machine.steps().len()));
+            let expected = grant.filter(|_| follow.divergence.is_none());
+            let thread = expected.map_or(machine.running(), |grant| grant.thread);
+            let calls = Inspector::default().calls(machine, thread, 0);
+            if left == 0 || !calls.own.is_empty() {
+                **place = format!(
+                    "with {}{}",
+                    thread_names(machine)[thread.index()],
+                    at(calls.own.first())
+                );
+            }
+            Ok(match grant {
+                _ if left == 0 => Choice::End(Outcome::Abandoned),
+                Some(grant) => Choice::Run(at_most(grant, left as u64)),
+                None => Choice::Default,
+            })
+        }
+    }
+
+    let mut place = String::from("where the program ended");
+    subject.execute(&mut UpTo(Follow::new(token.schedule.segments.clone()), step, &mut place))?;
+    Ok(format!("{} step {step}, {place}", if exact { "at" } else { "after" }))
+}

@@ -1,0 +1,249 @@
+//! Gathers everything that a report says about one failing run.
+
+use std::collections::BTreeSet;
+
+use super::cause::{Cause, Reason, Window};
+use super::events::Narrator;
+use super::inspect::{Examined, Inspector, Seen, with_target};
+use super::operations::Operation;
+use super::select::select;
+use super::trials::{Delay, Run};
+use super::verdict::{message, panics, signal_name};
+use super::waits::{Stuck, evidence};
+use super::wording::{Sentence, at, duration, thread_names};
+use crate::debuginfo::{DebugFile, Location};
+use crate::engine::{Machine, Outcome, Result, Subject};
+use crate::report::{Event, EventKind, Finding, Sources, Stack, Verdict};
+use crate::search::{Step, StepKind};
+
+/// How many of the last panics and of the delays are examined.
+const MOST: usize = 16;
+
+/// Fills in a finding. Returns the step at which the fatal panic began, if there was one.
+pub fn tell(
+    subject: &mut Subject,
+    run: &Run,
+    cause: Option<&Cause>,
+    finding: &mut Finding,
+) -> Result<Option<usize>> {
+    let (trace, mut inspector) = (&run.execution.trace, Inspector::default());
+    let (mut wanted, in_passing) = cause.map(cause_steps).unwrap_or_default();
+    wanted.extend(run.delays.iter().take(MOST).map(|delay| delay.step));
+    let anchors: Vec<usize> = (wanted.iter().copied())
+        .chain(run.preemptions.iter().rev().take(MOST).map(|(step, _)| *step))
+        .collect();
+    let selection = select(trace, &anchors);
+    let free = freeing_step(&trace.steps, &run.execution.outcome);
+    wanted.extend(selection.shown.iter().chain(&free));
+    match finding.verdict {
+        Verdict::Deadlock | Verdict::Livelock => wanted.extend(evidence(&trace.steps)),
+        Verdict::Panic => wanted.extend(panic_steps(subject.machine(), &trace.steps)),
+        _ => {}
+    }
+
+    let reversed =
+        cause.map(|cause| inspector.examine(subject, &cause.passing, &in_passing, false));
+    let reversed = reversed.transpose()?.unwrap_or_default();
+    // The passing run may have had more threads.
+    let mut threads = if cause.is_some() { thread_names(subject.machine()) } else { Vec::new() };
+    let examined = inspector.examine(subject, run, &wanted, true)?;
+    let machine = subject.machine();
+    let names = thread_names(machine);
+    threads.splice(..names.len().min(threads.len()), names);
+
+    let mut sentence = Sentence { inspector: &mut inspector, threads: &threads };
+    let mut decisive = Vec::new();
+    if let Some((text, location)) =
+        cause.and_then(|c| word(&mut sentence, c, &examined, &reversed, &mut decisive))
+    {
+        (finding.cause, finding.cause_location) = (Some(text), location);
+    }
+    let panic = fatal_panic_step(&examined, finding);
+    let skipped = &selection.skipped;
+    let (inspector, examined) = (&mut inspector, &examined);
+    finding.events = Narrator {
+        inspector,
+        run,
+        examined,
+        threads: &threads,
+        decisive: &decisive,
+        panic,
+        skipped,
+    }
+    .events();
+    finding
+        .facts
+        .extend(run.delays.iter().take(3).map(|delay| delay_fact(delay, examined, &threads)));
+    if let Some(seen) = panic.and_then(|at| examined.steps.get(&at)) {
+        let mut panics = panics(&run.execution);
+        if let [only] = &mut panics[..]
+            && !matches!(run.execution.outcome, Outcome::Failed(_))
+        {
+            only.thread.clone_from(&threads[seen.step.thread.index()]);
+            finding.message = Some(message(&panics));
+        }
+    }
+    finding.threads = threads;
+    ending(machine, &run.execution.outcome, inspector, examined, free, finding);
+    Ok(panic)
+}
+
+/// The steps that a cause is about, in the failing run and in the passing one.
+fn cause_steps(cause: &Cause) -> (BTreeSet<usize>, BTreeSet<usize>) {
+    match cause.reason {
+        Reason::Window(window, guarded) => {
+            let windows = [Some(window), guarded].into_iter().flatten();
+            (windows.clone().flat_map(failing_steps).collect(), windows.map(|w| w.closes).collect())
+        }
+        Reason::Order { early, late, late_in_failure } => {
+            ([early].into_iter().chain(late_in_failure).collect(), [late].into())
+        }
+    }
+}
+
+fn failing_steps(window: Window) -> impl Iterator<Item = usize> {
+    [window.opens, Some(window.intrudes), window.closed].into_iter().flatten()
+}
+
+/// The sentence for a cause. Adds the steps that it names to `decisive`.
+fn word(
+    sentence: &mut Sentence,
+    cause: &Cause,
+    failing: &Examined,
+    passing: &Examined,
+    decisive: &mut Vec<usize>,
+) -> Option<(String, Option<Location>)> {
+    let (failing, passing) = (&failing.steps, &passing.steps);
+    match cause.reason {
+        Reason::Window(window, guarded) => {
+            let operation = passing.get(&window.closes)?.calls.operation;
+            let is_lock = matches!(operation, Some(Operation::Lock | Operation::ReadLock));
+            let window = guarded.filter(|_| is_lock).unwrap_or(window);
+            let is_told = |seen: &Seen| {
+                seen.calls.operation != Some(Operation::Plumbing) && !seen.calls.own.is_empty()
+            };
+            let opens = window.opens.filter(|at| failing.get(at).is_some_and(is_told));
+            decisive.extend(failing_steps(Window { opens, ..window }));
+            let opens = opens.and_then(|at| failing.get(&at));
+            Some(sentence.window(
+                opens,
+                failing.get(&window.intrudes)?,
+                passing.get(&window.closes)?,
+            ))
+        }
+        Reason::Order { early, late, late_in_failure } => {
+            decisive.extend([early].into_iter().chain(late_in_failure));
+            Some(sentence.order(failing.get(&early)?, passing.get(&late)?))
+        }
+    }
+}
+
+fn delay_fact(delay: &Delay, examined: &Examined, threads: &[String]) -> String {
+    let (thread, length) = (&threads[delay.thread.index()], duration(delay.length));
+    let place = at(examined.steps.get(&delay.step).and_then(|seen| seen.calls.own.first()));
+    if delay.timeout {
+        format!(
+            "It takes a stall of {length}: {thread}'s timeout{place} fires while another thread could still run."
+        )
+    } else {
+        format!("It takes a stall of {length} while {thread} is{place}.")
+    }
+}
+
+/// The steps on std's count of panics, one of which raises each panic.
+fn panic_steps(machine: &Machine, steps: &[Step]) -> Vec<usize> {
+    let counts: Vec<u64> = (machine.modules().iter())
+        .filter_map(|module| {
+            let file = DebugFile::open(&module.path).ok().filter(|file| !file.is_system())?;
+            let mut statics = file.symbols().iter().filter(|symbol| !symbol.is_function);
+            let count = statics.find(|symbol| symbol.mangled.contains("GLOBAL_PANIC_COUNT"))?;
+            Some(module.runtime_address(count.address))
+        })
+        .collect();
+    let is_change =
+        |at: &usize| steps[*at].kind == StepKind::Atomic && counts.contains(&steps[*at].address);
+    (0..steps.len()).rev().filter(is_change).take(MOST).collect()
+}
+
+/// The panic at the line that the message gives, whose full path the finding then takes.
+fn fatal_panic_step(examined: &Examined, finding: &mut Finding) -> Option<usize> {
+    let printed = finding.location.clone()?;
+    let raises = |seen: &Seen| {
+        seen.calls.operation == Some(Operation::Panic) && seen.step.kind == StepKind::Atomic
+    };
+    let (at, location) =
+        examined.steps.iter().rev().filter(|(_, seen)| raises(seen)).find_map(|(at, seen)| {
+            let mut locations = seen.calls.all.iter().filter_map(|frame| frame.location.as_ref());
+            let is_it =
+                |at: &&Location| at.line == printed.line && at.file.ends_with(&printed.file);
+            Some((*at, locations.find(is_it)?))
+        })?;
+    finding.location = Some(location.clone());
+    Some(at)
+}
+
+/// The step that freed the block of a use after free or a double free.
+fn freeing_step(steps: &[Step], outcome: &Outcome) -> Option<usize> {
+    let (Outcome::UseAfterFree { address, .. } | Outcome::DoubleFree { address, .. }) = outcome
+    else {
+        return None;
+    };
+    // Freed blocks are not reused, so it is the first free of the nearest block below.
+    let frees = (0..steps.len()).filter(|at| steps[*at].kind == StepKind::Free);
+    frees.filter(|at| steps[*at].address <= *address).min_by_key(|at| address - steps[*at].address)
+}
+
+/// Adds what only the stopped subject shows: who is stuck, or who crashed.
+fn ending(
+    machine: &Machine,
+    outcome: &Outcome,
+    inspector: &mut Inspector,
+    examined: &Examined,
+    free: Option<usize>,
+    finding: &mut Finding,
+) {
+    let (thread, address) = match *outcome {
+        Outcome::Deadlock | Outcome::Livelock => {
+            let mut stuck =
+                Stuck { machine, inspector, seen: &examined.steps, threads: &finding.threads };
+            let (stacks, cycle) = stuck.explain();
+            finding.location =
+                stacks.iter().rev().find_map(|stack| stack.frames.first()?.location.clone());
+            finding.stacks = stacks;
+            return finding.facts.extend(cycle);
+        }
+        Outcome::Signal { thread, .. } if finding.verdict == Verdict::Signal => (thread, 0),
+        Outcome::UseAfterFree { thread, address } | Outcome::DoubleFree { thread, address } => {
+            (thread, address)
+        }
+        _ => return,
+    };
+    let frames = inspector.calls(machine, thread, address).own;
+    let caption = match outcome {
+        Outcome::Signal { signal, .. } => format!("gets {}", signal_name(*signal)),
+        Outcome::DoubleFree { .. } => format!("frees `{}` again", inspector.name(address)),
+        _ => format!("uses `{}` after it was freed", inspector.name(address)),
+    };
+    let (thread, text) = (thread.index(), caption.replace('`', ""));
+    finding.location = frames.first().and_then(|frame| frame.location.clone());
+    finding.events.push(Event { thread, kind: EventKind::Failure, text, frames: frames.clone() });
+    finding.stacks.push(Stack { thread, caption, frames });
+    finding.stacks.extend(free.and_then(|at| examined.steps.get(&at)).map(|seen| Stack {
+        thread: seen.step.thread.index(),
+        caption: "freed it".into(),
+        frames: seen.calls.own.clone(),
+    }));
+}
+
+/// Reads the source that a finding points into, and notes what is missing.
+pub fn add_sources(machine: &Machine, finding: &mut Finding) {
+    let Some(program) = machine.modules().first() else { return };
+    let stacks = finding.stacks.iter().map(|stack| &stack.frames);
+    let frames = finding.events.iter().map(|event| &event.frames).chain(stacks).flatten();
+    let files = frames.filter_map(|frame| Some(frame.location.as_ref()?.file.as_path()));
+    let built = program.path.metadata().and_then(|stat| stat.modified()).ok();
+    finding.sources = Sources::read(files, built);
+    finding.notes.extend(finding.sources.notes());
+    let file = with_target(machine, |target| target.locate(program.range.start));
+    finding.notes.extend(file.and_then(|(file, _)| file.detail().remedy()));
+}

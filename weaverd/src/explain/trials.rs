@@ -1,0 +1,190 @@
+//! Runs edited schedules within a time limit, and says whether each is the same failure.
+
+use std::time::{Duration, Instant};
+
+use super::shrink::{Failing, Trial, UNTIL_BLOCKED};
+use super::verdict::Signature;
+use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
+use crate::search::{Grant, Readiness, Schedule, Segment, ThreadId, Until};
+
+/// A time for which threads that could have run were held up.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay {
+    /// The step that followed it.
+    pub step: usize,
+    /// The thread that took that step.
+    pub thread: ThreadId,
+    pub length: Duration,
+    /// Whether it ended in that thread's timeout.
+    pub timeout: bool,
+}
+
+/// One execution of a plan, with the choices that set it apart from the default policy.
+#[derive(Clone)]
+pub struct Run {
+    pub execution: Execution,
+    pub shape: Failing,
+    /// Each preempted thread, and how many steps all threads had taken by then.
+    pub preemptions: Vec<(usize, ThreadId)>,
+    pub delays: Vec<Delay>,
+    /// How many segments it takes before the default policy does the rest alike.
+    pub needed: usize,
+}
+
+/// Follows a plan, skipping what does not apply, and notes what it did.
+#[derive(Default)]
+struct Planned<'a> {
+    plan: &'a [Segment],
+    /// The step count at which the first segment of `plan` began, once it has.
+    began: Option<usize>,
+    /// The segments so far, each with the step count at its start in place of its length.
+    starts: Vec<Segment>,
+    preempted: Vec<bool>,
+    preemptions: Vec<(usize, ThreadId)>,
+    delays: Vec<Delay>,
+    needed: usize,
+    deadline: Option<Instant>,
+}
+
+impl Planned<'_> {
+    fn next_grant(&mut self, machine: &Machine) -> Option<Grant> {
+        let (view, now) = (machine.view(), machine.steps().len());
+        loop {
+            let Segment { thread, steps, stall } = *self.plan.first()?;
+            let left = steps.saturating_sub(self.began.map_or(0, |began| now - began) as u64);
+            let possible = view.of(thread).is_possible();
+            let goes_on = match self.began {
+                Some(_) if steps == UNTIL_BLOCKED => view.default_thread() == Some(thread),
+                Some(_) => possible && left > 0,
+                None => possible,
+            };
+            if goes_on {
+                let until =
+                    if steps == UNTIL_BLOCKED { Until::Blocked } else { Until::Steps(left) };
+                let stall =
+                    if self.began.is_none() { stall.min(view.stall_left) } else { Duration::ZERO };
+                self.began.get_or_insert(now);
+                return Some(Grant { thread, until, stall });
+            }
+            // With nobody ready, time passes and the same segment is tried again.
+            view.default_thread()?;
+            (self.plan, self.began) = (&self.plan[1..], None);
+        }
+    }
+
+    fn note(&mut self, machine: &Machine, thread: ThreadId, stall: Duration) {
+        let (view, step) = (machine.view(), machine.steps().len());
+        let is_default = view.default_thread() == Some(thread) && stall.is_zero();
+        let timeout = view.of(thread) == Readiness::Early;
+        if timeout || !stall.is_zero() {
+            let wait = machine.deadline(thread).unwrap_or_default().saturating_sub(machine.clock());
+            self.delays.push(Delay { step, thread, length: wait.max(stall), timeout });
+        }
+        if thread != view.last && view.of(view.last) == Readiness::Runnable {
+            self.preemptions.push((step, view.last));
+        }
+        // To start with another thread is to preempt the one that was running.
+        if self.starts.is_empty() && view.default_thread() == Some(view.last) {
+            self.starts.push(Segment { thread: view.last, steps: 0, stall: Duration::ZERO });
+        }
+        if thread != view.last || !is_default || self.starts.is_empty() {
+            self.preempted.resize(self.starts.len(), view.default_thread() == Some(view.last));
+            self.starts.push(Segment { thread, steps: step as u64, stall });
+        }
+        if !is_default {
+            self.needed = self.starts.len();
+        }
+    }
+
+    fn finish(mut self, execution: Execution) -> Run {
+        let mut end = execution.trace.steps.len() as u64;
+        for segment in self.starts.iter_mut().rev() {
+            (segment.steps, end) = (end.saturating_sub(segment.steps), segment.steps);
+        }
+        self.preempted.resize(self.starts.len(), false);
+        let Planned { starts: segments, preempted, preemptions, delays, needed, .. } = self;
+        let shape = Failing { segments, preempted, delays: delays.len() };
+        Run { execution, shape, preemptions, delays, needed }
+    }
+}
+
+impl Driver for Planned<'_> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            return Ok(Choice::End(Outcome::Abandoned));
+        }
+        let grant = self.next_grant(machine);
+        if let Some(thread) = grant.map(|grant| grant.thread).or(machine.view().default_thread()) {
+            self.note(machine, thread, grant.map_or(Duration::ZERO, |grant| grant.stall));
+        }
+        Ok(grant.map_or(Choice::Default, Choice::Run))
+    }
+}
+
+/// Tries variations of one failure.
+pub struct Trials<'a> {
+    pub subject: &'a mut Subject,
+    signature: Signature,
+    accepts: fn(&Outcome) -> bool,
+    /// The failure's seed and patience.
+    settings: Schedule,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(
+        subject: &'a mut Subject,
+        failure: &Execution,
+        accepts: fn(&Outcome) -> bool,
+    ) -> Self {
+        let settings = Schedule { segments: Vec::new(), ..failure.schedule };
+        Trials { subject, signature: Signature::of(failure), accepts, settings, deadline: None }
+    }
+
+    /// Limits the trials from now on.
+    pub fn allow(&mut self, time: Option<Duration>) {
+        self.deadline = time.map(|time| Instant::now() + time);
+    }
+
+    pub fn is_spent(&self) -> bool {
+        interrupted() || self.deadline.is_some_and(|deadline| deadline < Instant::now())
+    }
+
+    /// The failure's schedule with other segments.
+    pub fn schedule(&self, segments: &[Segment]) -> Schedule {
+        Schedule { segments: segments.to_vec(), ..self.settings }
+    }
+
+    /// Runs a plan. One that strays into what Weaver cannot do is just of no use.
+    fn run(&mut self, plan: &[Segment]) -> Option<Run> {
+        if self.is_spent() {
+            return None;
+        }
+        self.subject.set_patience(self.settings.patience);
+        let mut planned = Planned { plan, deadline: self.deadline, ..Planned::default() };
+        let execution = self.subject.execute(&mut planned).ok()?;
+        let is_usable = execution.outcome != Outcome::Abandoned && execution.trace.whole;
+        is_usable.then(|| planned.finish(execution))
+    }
+
+    /// The run of a plan, if it is the same failure.
+    pub fn failing(&mut self, plan: &[Segment]) -> Option<Run> {
+        let run = self.run(plan)?;
+        let failed = !(self.accepts)(&run.execution.outcome);
+        (failed && Signature::of(&run.execution) == self.signature).then_some(run)
+    }
+
+    /// The run of a plan, if it passes.
+    pub fn passing(&mut self, plan: &[Segment]) -> Option<Run> {
+        self.run(plan).filter(|run| (self.accepts)(&run.execution.outcome))
+    }
+
+    /// [`Self::failing`], as the shrinker asks it.
+    pub fn attempt(&mut self, plan: &[Segment]) -> Trial {
+        match self.failing(plan) {
+            Some(run) => Trial::Fails(run.shape),
+            None if self.is_spent() => Trial::Stop,
+            None => Trial::Differs,
+        }
+    }
+}

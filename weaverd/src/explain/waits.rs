@@ -1,0 +1,200 @@
+//! Explains a deadlock or a livelock: who waits for what, who holds it, and the cycle.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::cause::changes;
+use super::inspect::{Calls, Inspector, Seen};
+use super::operations::Operation;
+use super::wording::{at, callee};
+use crate::engine::{Machine, Status, Wait};
+use crate::report::{Stack, list};
+use crate::search::{Step, StepKind, ThreadId};
+
+/// A waiter's lock is among the last few addresses that it changed atomically.
+const CANDIDATES: usize = 8;
+/// How many of each thread's last changes to such an address are examined.
+const HISTORY: usize = 4;
+
+/// The steps that show which lock each thread last tried, and who took and released those locks.
+pub fn evidence(steps: &[Step]) -> BTreeSet<usize> {
+    let mut candidates: FxHashMap<ThreadId, Vec<u64>> = FxHashMap::default();
+    for step in steps.iter().rev().filter(|step| step.kind == StepKind::Atomic) {
+        let addresses = candidates.entry(step.thread).or_default();
+        if addresses.len() < CANDIDATES && !addresses.contains(&step.address) {
+            addresses.push(step.address);
+        }
+    }
+    let addresses: FxHashSet<u64> = candidates.into_values().flatten().collect();
+    let mut seen: FxHashMap<(ThreadId, u64), usize> = FxHashMap::default();
+    let is_wanted = |at: &usize| {
+        let step = &steps[*at];
+        changes(step) && addresses.contains(&step.address) && {
+            let count = seen.entry((step.thread, step.address)).or_default();
+            *count += 1;
+            *count <= HISTORY
+        }
+    };
+    (0..steps.len()).rev().filter(is_wanted).collect()
+}
+
+/// The threads of a stuck subject.
+pub struct Stuck<'a> {
+    pub machine: &'a Machine,
+    pub inspector: &'a mut Inspector,
+    pub seen: &'a BTreeMap<usize, Seen>,
+    pub threads: &'a [String],
+}
+
+/// One stuck thread.
+struct Waiter {
+    thread: ThreadId,
+    calls: Calls,
+    caption: String,
+    /// The threads that it is known to need.
+    needs: Vec<ThreadId>,
+}
+
+fn is_acquiring(calls: &Calls) -> bool {
+    matches!(calls.operation, Some(Operation::Lock | Operation::ReadLock))
+}
+
+impl Stuck<'_> {
+    /// Every stuck thread's stack, and the cycle among them if there is one.
+    pub fn explain(&mut self) -> (Vec<Stack>, Option<String>) {
+        let waiters: Vec<Waiter> =
+            self.machine.threads().filter_map(|id| self.waiter(id)).collect();
+        let cycle = waiters.iter().find_map(|waiter| cycle(&waiters, &mut vec![waiter.thread]));
+        let cycle = cycle.map(|cycle| {
+            let names: Vec<_> = cycle.iter().map(|id| self.threads[id.index()].as_str()).collect();
+            format!("The cycle of waits: {} → {}.", names.join(" → "), names[0])
+        });
+        let stack = |waiter: Waiter| Stack {
+            thread: waiter.thread.index(),
+            caption: waiter.caption,
+            frames: waiter.calls.own,
+        };
+        (waiters.into_iter().map(stack).collect(), cycle)
+    }
+
+    fn waiter(&mut self, thread: ThreadId) -> Option<Waiter> {
+        let wait = match self.machine.status(thread) {
+            _ if self.machine.is_harness(thread) => return None,
+            Status::Exited => return None,
+            Status::Blocked(wait) => Some(wait),
+            Status::Runnable | Status::Spinning => None,
+        };
+        let futex = if let Some(Wait::Futex { address, .. }) = wait { address } else { 0 };
+        let calls = self.inspector.calls(self.machine, thread, futex);
+        let inside = callee(&calls).map(|callee| format!(" in `{callee}`")).unwrap_or_default();
+        let lock = self.lock_tried(thread, &calls).or((futex != 0).then_some(futex));
+        let mut needs = Vec::new();
+        let caption = match (wait, lock) {
+            (Some(Wait::Gate | Wait::Gathering(_) | Wait::Race(_) | Wait::Done), _) => return None,
+            (Some(Wait::Futex { joining: Some(other), .. }), _) => {
+                needs.push(other);
+                format!("waits for {} to end", self.threads[other.index()])
+            }
+            (wait, Some(lock)) if is_acquiring(&calls) => {
+                let holders = self.holders(lock);
+                needs.extend(holders.iter().map(|seen| seen.step.thread));
+                let holder = |seen: &Seen| {
+                    let (id, since) = (seen.step.thread, at(seen.calls.own.first()));
+                    let name = if id == thread { "itself" } else { &self.threads[id.index()] };
+                    let gone =
+                        if self.machine.status(id) == Status::Exited { "exited; " } else { "" };
+                    format!("{name} ({gone}locked{since})")
+                };
+                let holders: Vec<String> = holders.iter().map(holder).collect();
+                let holders = list(&holders.iter().map(String::as_str).collect::<Vec<_>>());
+                let held = if holders.is_empty() { "" } else { ", held by " };
+                let verb = if wait.is_some() { "waits for" } else { "spins on" };
+                format!("{verb} the lock `{}`{held}{holders}", self.inspector.name(lock))
+            }
+            (Some(Wait::Futex { .. }), _) if calls.operation == Some(Operation::Plumbing) => {
+                "waits for its threads to end".to_owned()
+            }
+            (Some(Wait::Futex { .. }), _) => match self.inspector.named(futex) {
+                Some(named) if named.is_own && calls.operation == Some(Operation::Wait) => {
+                    format!(
+                        "waits on `{}`, which no thread is left to notify",
+                        self.inspector.name(futex)
+                    )
+                }
+                _ => format!("waits{inside}, and no thread is left to wake it"),
+            },
+            (Some(Wait::Descriptors(descriptors)), _) => {
+                let numbers: Vec<String> =
+                    descriptors.iter().map(|(fd, _)| fd.to_string()).collect();
+                format!("waits{inside} for descriptor {}", numbers.join(" or "))
+            }
+            (Some(Wait::Sleep), _) => format!("sleeps{inside}"),
+            (Some(Wait::Kernel), _) => format!("waits{inside} for a child process or a file lock"),
+            (Some(Wait::Signal(_)), _) => format!("waits{inside} for a signal"),
+            (Some(Wait::Driver), _) => "waits for a script or a breakpoint".to_owned(),
+            (None, _) => "spins, and no thread will change what it waits for".to_owned(),
+        };
+        Some(Waiter { thread, calls, caption, needs })
+    }
+
+    /// The lock word: of all that the pending call touched, what its outermost code touched.
+    fn lock_tried(&self, thread: ThreadId, calls: &Calls) -> Option<u64> {
+        let own = self.seen.values().rev().filter(|seen| seen.step.thread == thread);
+        let in_call = own.take_while(|seen| seen.calls.own == calls.own);
+        let tries =
+            in_call.filter(|seen| seen.step.kind == StepKind::Atomic && is_acquiring(&seen.calls));
+        tries.min_by_key(|seen| seen.calls.depth).map(|seen| seen.step.address)
+    }
+
+    /// The step at which each holder of a lock took it.
+    fn holders(&mut self, lock: u64) -> Vec<Seen> {
+        let mut holders = Vec::new();
+        for thread in self.machine.threads() {
+            let pending = (self.machine.status(thread) != Status::Exited)
+                .then(|| self.inspector.calls(self.machine, thread, 0))
+                .filter(is_acquiring);
+            let is_pending =
+                |seen: &Seen| pending.as_ref().is_some_and(|calls| calls.own == seen.calls.own);
+            let mut history = self.seen.iter().rev().filter(|(_, seen)| {
+                let Seen { step, values: [before, after], calls, .. } = seen;
+                let took_effect = before != after || !is_acquiring(calls);
+                (step.thread, step.address) == (thread, lock) && changes(step) && took_effect
+            });
+            let last = history.find(|(_, seen)| {
+                !(is_pending(seen) && is_acquiring(&seen.calls) && !from_free(seen))
+            });
+            holders.extend(last.filter(|(_, seen)| is_acquiring(&seen.calls)));
+        }
+        // Only readers share. A writer that seems to hold it earlier gave up.
+        holders.sort_by_key(|(at, _)| **at);
+        let latest = holders.last().map(|(at, _)| **at);
+        holders.retain(|(at, seen)| {
+            Some(**at) == latest || seen.calls.operation == Some(Operation::ReadLock)
+        });
+        holders.into_iter().map(|(_, seen)| seen.clone()).collect()
+    }
+}
+
+/// Whether a step found a lock free, and so took it whatever line it was on.
+fn from_free(seen: &Seen) -> bool {
+    seen.values[0].is_some_and(|value| value.bits == 0)
+}
+
+/// Extends `path` into a cycle through its first thread.
+fn cycle(waiters: &[Waiter], path: &mut Vec<ThreadId>) -> Option<Vec<ThreadId>> {
+    let last = waiters.iter().find(|waiter| Some(&waiter.thread) == path.last())?;
+    for &next in &last.needs {
+        if next == path[0] {
+            return Some(path.clone());
+        }
+        if !path.contains(&next) {
+            path.push(next);
+            if let Some(cycle) = cycle(waiters, path) {
+                return Some(cycle);
+            }
+            path.pop();
+        }
+    }
+    None
+}
