@@ -77,7 +77,8 @@ impl<'a, T: Send + Sync> Interleave<'a, T> {
     pub fn try_run(self) -> RunResult {
         assert!(!self.threads.is_empty(), "nothing to interleave: add threads with `.thread(..)`");
         let request = SearchRequest { options: self.options.clone(), kind: SearchKind::Explore };
-        session::run(&request, |mode| self.execute(mode))
+        let search = || session::search_race(&request, |mode| self.execute(mode));
+        session::delegate(search).unwrap_or_else(session::skipped).into()
     }
 
     fn execute(&self, mode: Mode) -> Result<(), Failure> {

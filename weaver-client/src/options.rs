@@ -10,7 +10,7 @@ pub struct Options {
     pub seconds: Option<f64>,
     /// The budget in executions.
     pub executions: Option<u64>,
-    /// The seed of the search and of the subject's random bytes.
+    /// The seed of the search.
     pub seed: Option<u64>,
     /// How many workers search at once.
     pub jobs: Option<usize>,
@@ -45,7 +45,7 @@ impl Options {
         Self { executions: Some(executions), ..self }
     }
 
-    /// Seeds the search and the subject's random bytes. The default seed is fixed.
+    /// Seeds the search. The default seed is fixed.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }

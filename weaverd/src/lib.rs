@@ -12,5 +12,6 @@ mod process;
 pub mod replay;
 pub mod report;
 pub mod search;
+mod suspension;
 #[allow(unsafe_code)]
 mod sys;

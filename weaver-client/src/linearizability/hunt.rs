@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 use std::iter;
+use std::panic::Location;
 
 use super::Settings;
 use super::execution::execute;
 use super::generator::Generator;
 use super::operations::Operations;
-use super::paste::Template;
+
 use super::reference::{Expected, is_hang};
 use super::scenario::Scenario;
 use crate::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial};
@@ -22,14 +23,16 @@ const EXECUTIONS_PER_CALL: u64 = 25;
 const SHRINK_EFFORT: u64 = 4;
 /// The same for a scenario that the user wrote out.
 const GIVEN_EFFORT: u64 = 64;
+/// The same for suspensions, which take an execution for each write.
+const SUSPEND_EFFORT: u64 = 16;
 
 pub(super) fn hunt<T: Sync>(
     operations: &Operations<T>,
     settings: &Settings,
-    template: &Template,
+    caller: &Location,
 ) -> SearchResult {
     let (spent, executions, seconds) = Default::default();
-    let hunt = Hunt { operations, settings, template, spent, executions, seconds };
+    let hunt = Hunt { operations, settings, caller, spent, executions, seconds };
     // The controller seeds the hasher's keys, so `--seed` reaches the scenarios too.
     let seed = RandomState::new().hash_one(settings.options.seed);
     let (mut checked, mut stuck, mut most_calls) = (0, 0, 0);
@@ -85,7 +88,7 @@ pub(super) fn hunt<T: Sync>(
 struct Hunt<'h, 'a, T> {
     operations: &'h Operations<'a, T>,
     settings: &'h Settings,
-    template: &'h Template,
+    caller: &'h Location<'h>,
     /// The share of the budget that has been used.
     spent: Cell<f64>,
     executions: Cell<u64>,
@@ -102,6 +105,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
             Expected::Stuck => return None,
         };
         let search = |suspend| {
+            let effort = effort.saturating_mul(if suspend { SUSPEND_EFFORT } else { 1 });
             let trial = Trial {
                 stage,
                 executions: effort
@@ -109,7 +113,8 @@ impl<T: Sync> Hunt<'_, '_, T> {
                     .max(1),
                 suspend,
                 calls: self.operations.table(scenario, iter::empty()),
-                test: self.template.fill(scenario, &|call| self.operations.text(call)),
+                source: self.operations.source(scenario),
+                caller: self.caller.to_string(),
             };
             self.search(trial, &|| execute(self.operations, scenario, orders, suspend))
         };
@@ -155,10 +160,20 @@ impl<T: Sync> Hunt<'_, '_, T> {
 
     fn expected(&self, scenario: &Scenario) -> Expected {
         Expected::of(self.operations, scenario, &|body| {
-            let (calls, test) = Default::default();
-            let trial =
-                Trial { stage: Stage::Reference, executions: 1, suspend: false, calls, test };
-            self.search(trial, body)
+            let (calls, source, caller) = Default::default();
+            let trial = Trial {
+                stage: Stage::Reference,
+                executions: 1,
+                suspend: false,
+                calls,
+                source,
+                caller,
+            };
+            self.search(trial, &|| {
+                // Spins and freed memory are noticed only from the start of a race.
+                session::race(Mode::Searched, 0, &|_| ())?;
+                body()
+            })
         })
     }
 
@@ -169,7 +184,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
         }
         let hunting = trial.stage == Stage::Hunt;
         let request = SearchRequest { options, kind: SearchKind::Trial(trial) };
-        let result = session::search(&request, |mode| {
+        let result = session::search_race(&request, |mode| {
             assert!(
                 mode == Mode::Searched,
                 "a linearizability check cannot run inside another search; put it in a plain \

@@ -6,7 +6,7 @@ mod generator;
 mod hunt;
 mod operations;
 mod orders;
-mod paste;
+
 mod reference;
 mod scenario;
 
@@ -188,7 +188,7 @@ impl<'a, T: Send + Sync, Reference> Linearizable<'a, T, Reference> {
     pub fn try_run(self) -> RunResult {
         assert!(!self.operations.real.is_empty(), "nothing to check: add `.operation(..)`s");
         let caller = Location::caller();
-        let check = || hunt::hunt(&self.operations, &self.settings, &paste::Template::at(caller));
+        let check = || hunt::hunt(&self.operations, &self.settings, caller);
         session::delegate(check).unwrap_or_else(session::skipped).into()
     }
 }

@@ -73,6 +73,15 @@ impl<'a, T> Operations<'a, T> {
         })
     }
 
+    /// The method call that asks for this scenario.
+    pub fn source(&self, scenario: &Scenario) -> String {
+        let slice = |calls: &Vec<Call>| {
+            format!("&{:?}", calls.iter().map(|&call| self.text(call)).collect::<Vec<_>>())
+        };
+        let threads = scenario.threads.iter().map(slice).collect::<Vec<_>>().join(", ");
+        format!(".scenario({}, &[{threads}], {})", slice(&scenario.before), slice(&scenario.after))
+    }
+
     /// A line for each part of a scenario. `remarks` holds text to follow each call, in order.
     pub fn table(&self, scenario: &Scenario, mut remarks: impl Iterator<Item = String>) -> String {
         let threads = scenario.threads.iter().zip(1..).map(|(t, n)| (format!("thread {n}:"), t));

@@ -41,8 +41,10 @@ pub struct Trial {
     pub suspend: bool,
     /// The scenario's calls, for the report.
     pub calls: String,
-    /// The scenario as a test, for the report.
-    pub test: String,
+    /// The method call that asks for this scenario.
+    pub source: String,
+    /// Where the test calls `run`, as `file:line:column`.
+    pub caller: String,
 }
 
 /// What a [`Trial`] is for.

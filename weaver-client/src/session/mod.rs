@@ -77,7 +77,23 @@ pub fn delegate<T: Message>(work: impl FnOnce() -> T) -> Option<T> {
 ///
 /// Nothing that `body` does to memory is visible afterwards, unless the search was nested.
 pub fn search(request: &SearchRequest, body: impl Fn(Mode) -> Result<(), Failure>) -> SearchResult {
-    match channel::call(Op::Search, 0, encode(request).as_bytes()) {
+    search_from(false, request, &body)
+}
+
+/// As [`search`], for a body that calls [`race`]. What comes before that call is not searched.
+pub fn search_race(
+    request: &SearchRequest,
+    body: impl Fn(Mode) -> Result<(), Failure>,
+) -> SearchResult {
+    search_from(true, request, &body)
+}
+
+fn search_from(
+    race: bool,
+    request: &SearchRequest,
+    body: &dyn Fn(Mode) -> Result<(), Failure>,
+) -> SearchResult {
+    match channel::call(Op::Search, race.into(), encode(request).as_bytes()) {
         Op::EXECUTE => {
             // No panic may leave an execution, not even one from a destructor.
             let result = catch(Role::After, || body(Mode::Searched));

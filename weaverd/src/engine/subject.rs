@@ -342,9 +342,8 @@ impl Subject {
         machine.update_readiness(&|_| true);
         let mut trace = std::mem::take(&mut machine.recorder.trace);
         let view = machine.view();
-        let others = view
-            .those(Readiness::is_possible)
-            .filter(|thread| *thread != machine.running());
+        let others =
+            view.those(Readiness::is_possible).filter(|thread| *thread != machine.running());
         (trace.unfinished, trace.threads) = (others.collect(), machine.state.world.threads.len());
         let mut output = machine.state.output.clone();
         if machine.state.entangled {

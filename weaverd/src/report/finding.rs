@@ -22,6 +22,10 @@ pub enum Verdict {
     UseAfterFree,
     /// It freed a block twice.
     DoubleFree,
+    /// No sequential order of a structure's calls explains their results.
+    NotLinearizable,
+    /// A call that must not block waited for a suspended thread.
+    Blocking,
 }
 
 impl Verdict {
@@ -35,6 +39,8 @@ impl Verdict {
             Verdict::Livelock => "livelock",
             Verdict::UseAfterFree => "use-after-free",
             Verdict::DoubleFree => "double-free",
+            Verdict::NotLinearizable => "not-linearizable",
+            Verdict::Blocking => "blocking",
         }
     }
 }
@@ -60,6 +66,8 @@ pub struct Finding {
     pub preemptions: usize,
     /// Shell commands that replay it.
     pub commands: Vec<String>,
+    /// The source of a test that repeats it, if Weaver made up the scenario.
+    pub test: Option<String>,
     /// What each thread is called, by its number.
     pub threads: Vec<String>,
     /// What happened, in order.

@@ -47,6 +47,7 @@ fn add_finding(object: &mut Value, finding: &Finding) {
     object["replay"] = json!(finding.token.as_ref().map(ToString::to_string));
     object["preemptions"] = json!(finding.preemptions);
     object["message"] = json!(finding.message);
+    object["test"] = json!(finding.test);
     object["location"] = location(finding.location.as_ref());
     object["cause"] = json!(finding.cause);
     object["cause_location"] = location(finding.cause_location.as_ref());

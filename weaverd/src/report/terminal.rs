@@ -73,7 +73,8 @@ fn sections(
         used + others.iter().filter(|lines| **lines > 0).map(|lines| lines + 1).sum::<usize>();
     let trace = trace(finding, HEIGHT.saturating_sub(used + 1).max(MIN_TRACE), style);
 
-    let sections = [summary, message, trace, stacks, remarks, replay, output(finding, style)];
+    let (output, test) = (output(finding, style), test(finding, style));
+    let sections = [summary, message, trace, stacks, remarks, replay, output, test];
     sections.into_iter().filter(|section| !section.is_empty()).collect()
 }
 
@@ -132,6 +133,12 @@ fn replay(finding: &Finding, style: Style) -> Vec<String> {
     }
     let commands = finding.commands.iter().map(|command| format!("    {}", printable(command)));
     [title].into_iter().chain(commands).collect()
+}
+
+fn test(finding: &Finding, style: Style) -> Vec<String> {
+    let Some(test) = &finding.test else { return Vec::new() };
+    let lines = test.lines().map(|line| format!("    {}", printable(line)));
+    [style.paint(Ink::Bold, "As a test:")].into_iter().chain(lines).collect()
 }
 
 /// The end of what the failing execution printed, less the message that was shown already.

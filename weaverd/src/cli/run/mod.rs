@@ -1,0 +1,144 @@
+//! Follows one traced test or program to its end, and makes its record.
+
+mod paste;
+mod searches;
+mod trials;
+
+use std::time::Instant;
+
+use weaver::protocol::{SearchRequest, decode, encode};
+
+use super::{Error, Job, Result, say};
+use crate::cli::explain;
+use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
+use crate::report::{Covered, Record, Status, count};
+
+/// Why [`Run::advance`] returned.
+pub(super) enum Next {
+    /// The test has an answer for its untraced copy.
+    Told(Vec<u8>),
+    /// The record is ready.
+    Ended,
+}
+
+pub(super) struct Run<'j> {
+    job: &'j Job,
+    subject: Subject,
+    /// The sum of the searches so far. Its status is that of the latest to fail.
+    record: Record,
+    searches: u32,
+    started: Instant,
+    /// When the latest search ended.
+    resumed: Instant,
+    /// When the failure on record was found.
+    found: Option<Instant>,
+}
+
+impl<'j> Run<'j> {
+    pub fn start(job: &'j Job) -> Result<Self> {
+        let started = Instant::now();
+        let subject = Subject::launch(&job.launch())?;
+        let record = Record { name: job.name.clone(), ..Record::default() };
+        Ok(Run { job, subject, record, searches: 0, started, resumed: started, found: None })
+    }
+
+    /// Runs the subject, and any searches that it asks for.
+    pub fn advance(&mut self) -> Result<Next> {
+        loop {
+            let (request, whole_program) = match self.subject.advance()? {
+                Pause::Told(answer) => return Ok(Next::Told(answer)),
+                Pause::Ended(execution) => return self.end(&execution),
+                Pause::Spawn => (SearchRequest::default(), true),
+                Pause::Search(request) => (decode(&request)?, false),
+            };
+            let last = whole_program || (self.replayed().is_some() && !self.job.served);
+            if last {
+                // Whatever failed earlier, the test expected it to.
+                (self.record.status, self.found) = (Status::Pass, None);
+            }
+            let result = self.search(&request, whole_program)?;
+            if interrupted() {
+                return if self.found.is_some() {
+                    Ok(Next::Ended)
+                } else {
+                    Err(self.interrupted())
+                };
+            }
+            if last {
+                return Ok(Next::Ended);
+            }
+            self.searches += 1;
+            self.resumed = Instant::now();
+            self.subject.conclude(encode(&result).as_bytes())?;
+        }
+    }
+
+    pub fn into_record(self) -> Record {
+        let end = self.found.unwrap_or_else(Instant::now);
+        Record { seconds: (end - self.started).as_secs_f64(), ..self.record }
+    }
+
+    /// The harness decides whether a test passed, since a test may expect a search to fail.
+    fn end(&mut self, execution: &Execution) -> Result<Next> {
+        if self.job.replay.is_some() && !self.job.served {
+            return Err(Error::SearchNotReached);
+        }
+        if interrupted() || execution.outcome == Outcome::Abandoned {
+            return Err(self.interrupted());
+        }
+        let output = String::from_utf8_lossy(&execution.output);
+        if let Some((_, reason)) = output.rsplit_once("error: Weaver could not run a test: ") {
+            return Err(Error::Client(reason.trim_end().into()));
+        }
+        if self.searches == 0 {
+            let searched = self.job.whole_program;
+            self.record.covered =
+                Covered { executions: 1, distinct: 1, threads: 1, searched, ..Covered::default() };
+        }
+
+        let repeats_report = output.contains("FAIL ") && self.record.finding().is_some();
+        if execution.outcome == Outcome::Pass {
+            if self.found.take().is_some() {
+                let verdict = self.record.verdict();
+                self.record
+                    .notes
+                    .push(format!("A search ended in {verdict}, as the test expects."));
+                self.record.covered.searched = false;
+            }
+            self.record.status = Status::Pass;
+            if self.job.shows_output {
+                say(&output);
+            }
+        } else if !repeats_report {
+            self.record.status = Status::Failed(Box::new(explain::unsearched(execution)));
+            self.found = Some(Instant::now());
+        }
+        Ok(Next::Ended)
+    }
+
+    /// Adds one search's coverage to the record's.
+    fn cover(&mut self, search: &Covered) {
+        let total = &mut self.record.covered;
+        if total.executions == 0 {
+            *total = search.clone();
+            return;
+        }
+        total.executions += search.executions;
+        total.distinct += search.distinct;
+        total.abandoned += search.abandoned;
+        total.threads = total.threads.max(search.threads);
+        total.searched |= search.searched;
+        // No bound is the best there is in a complete search, and the worst in any other.
+        let reach = |c: &Covered| c.bound.or(c.complete.then_some(usize::MAX));
+        total.bound = reach(total).min(reach(search)).filter(|bound| *bound < usize::MAX);
+        total.complete &= search.complete;
+    }
+
+    fn interrupted(&self) -> Error {
+        let Covered { executions, distinct, .. } = self.record.covered;
+        let (distinct, executions) =
+            (count(distinct, "interleaving"), count(executions, "execution"));
+        let seconds = self.started.elapsed().as_secs_f64();
+        Error::Interrupted(format!("{distinct}, over {executions} ({seconds:.2} s)"))
+    }
+}
