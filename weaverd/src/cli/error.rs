@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use weaver::protocol::{VERSION, WireError};
 
-use crate::cli::explain;
 use crate::debuginfo::LoadError;
 use crate::engine;
+use crate::explain;
 use crate::replay::RegressionError;
 
 pub(super) type Result<T> = std::result::Result<T, Error>;

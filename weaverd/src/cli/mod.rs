@@ -4,7 +4,6 @@ mod args;
 mod cargo;
 mod doctor;
 mod error;
-mod explain;
 mod interrupts;
 mod invocation;
 mod job;

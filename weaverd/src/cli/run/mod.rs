@@ -9,8 +9,8 @@ use std::time::Instant;
 use weaver::protocol::{SearchRequest, decode, encode};
 
 use super::{Error, Job, Result, say};
-use crate::cli::explain;
 use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
+use crate::explain;
 use crate::report::{Covered, Record, Status, count};
 
 /// Why [`Run::advance`] returned.

@@ -9,8 +9,8 @@ use super::super::progress::Progress;
 use super::super::results::annotations;
 use super::super::{Error, Replay, Result};
 use super::{Run, trials};
-use crate::cli::explain;
 use crate::engine::{self, Coverage, Execution, Outcome, SearchOptions};
+use crate::explain;
 use crate::replay::RegressionFile;
 use crate::report::{self, Covered, Record, Status, Style};
 
