@@ -30,9 +30,8 @@ impl Machine {
         if pc == super::signals::CALL_RETURN {
             return self.return_from_handler(id).map(|()| None);
         }
-        let undecided = &mut self.state.world.mappings.undecided;
-        if let Some(index) = undecided.iter().position(|page| *page == address / PAGE * PAGE) {
-            let page = undecided.swap_remove(index);
+        let page = address / PAGE * PAGE;
+        if self.undecided.remove(&page) {
             return self
                 .process
                 .protect(page..page + PAGE, libc::PROT_READ | libc::PROT_WRITE)

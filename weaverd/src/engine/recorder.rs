@@ -243,8 +243,17 @@ impl Machine {
             } else {
                 process.shared.shadow(record.address) & !flag::FREED
             };
-            let depth = (thread.stack_top as u32).wrapping_sub(record.stack);
-            recorder.push(Step { address, pc: site.pc, size, depth, thread: id, kind, class });
+            let (callers, adds) = (record.callers, site.adds);
+            recorder.push(Step {
+                address,
+                pc: site.pc,
+                size,
+                callers,
+                adds,
+                thread: id,
+                kind,
+                class,
+            });
         }
         recorder.steps += steps;
         if let Some(segment) = recorder.trace.segments.last_mut() {

@@ -51,6 +51,7 @@ impl Pace {
             saved_fuel: 0,
             full_fuel: 0,
             credit: 0,
+            callers: 0,
             call_flags: 0,
         };
         pace.refill(crate::model::fairness::Progress::default().quantum());

@@ -21,7 +21,7 @@ impl Machine {
     pub(super) fn snapshot(&mut self) -> Result<Snapshot> {
         let zygote = self.process.snapshot()?;
         let world = &mut self.state.world;
-        world.mappings.note_snapshot();
+        world.mappings.in_snapshot = self.process.shared.control().reserve;
         let mut offsets = Vec::new();
         for (number, descriptor) in &mut world.descriptors.open {
             descriptor.in_snapshot = true;
@@ -63,6 +63,7 @@ impl Machine {
         }
         let control = self.process.shared.control_mut();
         (control.clock, control.clock_reads) = snapshot.clock;
+        control.reserve = self.state.world.mappings.in_snapshot;
         self.in_call = None;
         for offset in &snapshot.offsets {
             self.process.syscall(libc::SYS_lseek, offset)?;

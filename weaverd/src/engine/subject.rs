@@ -11,7 +11,7 @@ use crate::process::translate::{Position, Translator};
 use crate::process::{Image, Process, Zygote};
 use crate::search::{Follow, Grant, Readiness, Schedule, ThreadId, Until};
 use crate::sys::abi::Pace;
-use crate::sys::abi::layout::MAIN_STACK_TOP;
+
 use crate::sys::abi::quick_calls::SS_DISABLE;
 use crate::sys::cores::{Core, Pinned};
 use std::ffi::OsString;
@@ -113,7 +113,7 @@ impl Subject {
             whole_program: launch.whole_program,
             ..State::default()
         };
-        state.world.threads.push(Thread { stack_top: MAIN_STACK_TOP, ..Thread::default() });
+        state.world.threads.push(Thread::default());
         let mut machine = Machine {
             state,
             translator: Translator::new(&mut process),
@@ -127,6 +127,7 @@ impl Subject {
             patience: None,
             in_call: None,
             probes: Vec::new(),
+            undecided: Default::default(),
         };
         machine.set_loaded(loaded);
         Ok(Subject {

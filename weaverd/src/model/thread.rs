@@ -56,8 +56,7 @@ pub struct Thread {
     pub name: Option<Rc<str>>,
     /// The word to clear and wake when it exits.
     pub exit_word: u64,
-    /// Its stack pointer when it started.
-    pub stack_top: u64,
+
     pub random_draws: u64,
     pub progress: Progress,
     /// The system call that it is blocked in and will make again.

@@ -84,7 +84,7 @@ impl Process {
             tracee,
             alive: true,
             parked: Parked::Elsewhere,
-            fs_base: 0,
+            traps_counter: false,
             shared,
             origin: None,
             pages: Default::default(),
@@ -106,9 +106,6 @@ impl Process {
             process.require(libc::SYS_mmap, &map_arguments(range, protection, RESERVE, -1))?;
         }
         process.require(libc::SYS_close, &[process.shared.file().as_raw_fd() as u64])?;
-        // `rdtsc` then faults, and reads the virtual clock. Sandboxes may lack the switch.
-        process
-            .syscall(libc::SYS_prctl, &[libc::PR_SET_TSC as u64, libc::PR_TSC_SIGSEGV as u64])?;
         let loaded = process.move_to_layout(image, random)?;
         if loaded.len() == 1 {
             process.replace_allocator(&loaded[0])?;
@@ -154,6 +151,8 @@ impl Process {
             words[auxiliary..].chunks(2).find(|pair| pair[0] == key).map_or(0, |pair| pair[1])
         };
 
+        const HWCAP2_FSGSBASE: u64 = 2;
+        self.shared.control_mut().sets_fs_base = find(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0;
         self.write(find(libc::AT_RANDOM), &random)?;
         let program = Loaded { bias: find(libc::AT_ENTRY).wrapping_sub(image.entry), image };
         let mut loaded = vec![program];

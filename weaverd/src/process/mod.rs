@@ -62,7 +62,8 @@ pub struct Process {
     /// Whether `tracee` has yet to be waited for.
     alive: bool,
     parked: Parked,
-    fs_base: u64,
+    /// Whether `rdtsc` faults. Translated code needs no such help, and it slows every stop.
+    traps_counter: bool,
     pub shared: Shared,
     /// The snapshot that `tracee` was forked from.
     origin: Option<Rc<Zygote>>,
@@ -213,6 +214,11 @@ impl Process {
 
     /// Runs `thread` from the code address `at`.
     pub fn resume(&mut self, thread: usize, at: u64, native: bool) -> Result<Stop> {
+        if std::mem::replace(&mut self.traps_counter, native) != native {
+            // Sandboxes may lack the switch.
+            let mode = if native { libc::PR_TSC_SIGSEGV } else { libc::PR_TSC_ENABLE };
+            self.syscall(libc::SYS_prctl, &[libc::PR_SET_TSC as u64, mode as u64])?;
+        }
         // The agent's own system calls must not be mistaken for the subject's.
         if native && self.shared.control().rewind {
             self.command(command::NOTHING)?;
@@ -221,9 +227,8 @@ impl Process {
         control.context = Shared::context_address(thread);
         control.thread = thread as u32;
         control.resume = at;
-        if context.registers.fs_base != self.fs_base {
-            self.fs_base = context.registers.fs_base;
-            self.tracee.set_fs_base(self.fs_base)?;
+        if !control.sets_fs_base {
+            self.tracee.set_fs_base(context.registers.fs_base)?;
         }
         let stop = self.issue(command::RESUME, native)?;
         if !matches!(stop, Stop::Agent(_)) {

@@ -23,7 +23,7 @@ const MOST_SCANNED_BYTES: u64 = 4 << 30;
 pub struct Zygote {
     pub(super) tracee: Tracee,
     protections: RangeMap<u64, i32>,
-    fs_base: u64,
+    traps_counter: bool,
 }
 
 impl Drop for Zygote {
@@ -52,7 +52,8 @@ impl Process {
     pub fn snapshot(&mut self) -> Result<Rc<Zygote>> {
         self.command(command::NOTHING)?;
         let protections = self.pages.protections.clone();
-        let zygote = Rc::new(Zygote { tracee: self.tracee, protections, fs_base: self.fs_base });
+        let zygote =
+            Rc::new(Zygote { tracee: self.tracee, protections, traps_counter: self.traps_counter });
         self.alive = false;
         self.fork_from(&zygote)?;
         Ok(zygote)
@@ -92,7 +93,8 @@ impl Process {
         finished?;
         self.shared.control_mut().arguments = interrupted_call;
         self.watchdog.follow(fork.pid());
-        self.fs_base = zygote.fs_base;
+        self.traps_counter = zygote.traps_counter;
+        self.shared.control_mut().settled.forget(0, u64::MAX);
         self.pages = Pages { protections: zygote.protections.clone(), ..Pages::default() };
         self.origin = Some(zygote.clone());
         Ok(())
@@ -125,10 +127,10 @@ impl Process {
             self.shared.control_mut().faults = u64::MAX;
             return Ok(());
         }
-        let (zygote, fs_base) = (self.origin.clone().ok_or(Error::Unrestartable)?, self.fs_base);
+        let zygote = self.origin.clone().ok_or(Error::Unrestartable)?;
         self.fork_from(&zygote)?;
-        self.fs_base = fs_base;
-        Ok(self.tracee.set_fs_base(fs_base)?)
+        let thread = self.shared.control().thread as usize;
+        Ok(self.tracee.set_fs_base(self.shared.context(thread).registers.fs_base)?)
     }
 
     pub(super) fn note_dirty(&mut self, page: u64) {
@@ -248,6 +250,7 @@ impl Process {
         if protection & libc::PROT_WRITE != 0 {
             self.pages.writable.insert(range.clone());
         }
+        self.shared.control_mut().settled.forget(range.start, range.end);
         self.pages.protections.insert(range, protection);
     }
 }

@@ -30,6 +30,9 @@ pub struct Race {
     /// Whether nothing else orders them. Reversing all such races reaches every behaviour; the
     /// others are short cuts.
     pub adjacent: bool,
+    /// Whether `first` is the earliest of several such steps, so that reversing the race puts
+    /// `second` before them all.
+    pub earliest: bool,
 }
 
 /// The order that a trace's conflicts and edges impose.
@@ -50,7 +53,7 @@ pub struct Analysis {
 impl Step {
     /// Identifies the code that takes it, alike in threads that run the same code.
     pub fn context(&self) -> u64 {
-        rustc_hash::FxBuildHasher.hash_one((self.pc, self.depth, self.kind))
+        rustc_hash::FxBuildHasher.hash_one((self.pc, self.callers, self.kind))
     }
 
     /// Whether it may change the memory at its address.
@@ -257,9 +260,9 @@ impl Analyser<'_> {
                     && !self.knows(step.thread, other.step)
             };
             earlier.extend(history.frontier.iter().copied().filter(conflicts));
-            distant.extend(
-                history.kinds.iter().flat_map(|kind| [kind.first, kind.latest]).filter(conflicts),
-            );
+            let instances =
+                history.kinds.iter().flat_map(|kind| [(kind.latest, false), (kind.first, true)]);
+            distant.extend(instances.filter(|(other, _)| conflicts(other)));
             spins |= self.ends_spin(&history, &access);
             history.add(access, self.steps);
             self.lines.insert(line, history);
@@ -278,13 +281,18 @@ impl Analyser<'_> {
                 self.analysis.exact &= access.spins || first == access.step;
                 self.note_contention(access.step, step);
                 if !spins {
-                    self.analysis.races.push(Race { first, second: index, adjacent: true });
+                    self.analysis.races.push(Race {
+                        first,
+                        second: index,
+                        adjacent: true,
+                        earliest: false,
+                    });
                 }
             }
         }
-        for first in distant.into_iter().map(|access| access.first_look) {
+        for (Access { first_look: first, .. }, earliest) in distant {
             if !spins && !self.analysis.races[races..].iter().any(|race| race.first == first) {
-                self.analysis.races.push(Race { first, second: index, adjacent: false });
+                self.analysis.races.push(Race { first, second: index, adjacent: false, earliest });
             }
         }
         if is_shared || self.stamp_of.contains_key(&index) {
@@ -306,7 +314,7 @@ impl Analyser<'_> {
         let looks = matches!(new.kind, StepKind::Read | StepKind::Atomic);
         looks
             && earlier.bytes == bytes
-            && (old.thread, old.pc, old.depth) == (new.thread, new.pc, new.depth)
+            && (old.thread, old.pc, old.callers) == (new.thread, new.pc, new.callers)
     }
 
     fn has_yielded_since(&self, earlier: &Access) -> bool {

@@ -100,13 +100,14 @@ fn hash(value: impl std::hash::Hash) -> u64 {
     rustc_hash::FxBuildHasher.hash_one(value)
 }
 
-/// Races between two blind updates, such as reference counts, seldom matter.
-fn handicap(first: &Step, second: &Step) -> u32 {
-    match (first.kind, second.kind) {
-        _ if first.context() == second.context() => 2,
+/// How unlikely a race is to matter. `alike` says that the second thread takes the first step too.
+fn handicap(first: &Step, second: &Step, alike: bool) -> u32 {
+    let of_steps = match (first.kind, second.kind) {
+        _ if first.adds && second.adds => 3,
         (StepKind::Write, StepKind::Write) | (StepKind::Wait | StepKind::Wake, _) => 1,
         _ => 0,
-    }
+    };
+    of_steps + u32::from(alike)
 }
 
 impl Reversal {
@@ -136,7 +137,9 @@ impl Reversal {
     fn cost(&self, candidate: &Candidate) -> u32 {
         let tries = |kind| self.tries.get(&kind).copied().unwrap_or(0);
         let (general, particular) = (tries(candidate.kind.0), tries(candidate.kind.1));
-        (general + 3 * particular).saturating_mul(1 + candidate.handicap) + candidate.handicap
+        (general + 3 * particular) * (4 + 2 * candidate.handicap)
+            + candidate.handicap
+            + 2 * candidate.generation.min(4)
     }
 
     fn enqueue(&mut self, candidate: Candidate) {
@@ -178,11 +181,22 @@ impl Reversal {
             }
         };
         let mut found = Vec::new();
+        let racers = analysis
+            .races
+            .iter()
+            .flat_map(|race| [race.first, race.second])
+            .map(|index| &steps[index as usize]);
+        let taken: FxHashSet<_> = racers.map(|step| (step.thread, step.context())).collect();
         for race in &analysis.races {
             let (first, second) = (&steps[race.first as usize], &steps[race.second as usize]);
-            let plain = candidate(race.first as usize, second.thread, second.context());
+            let plain = candidate(
+                race.first as usize,
+                second.thread,
+                second.context() ^ u64::from(race.earliest),
+            );
+            let alike = taken.contains(&(second.thread, first.context()));
             found.push(Candidate {
-                handicap: handicap(first, second),
+                handicap: handicap(first, second, alike),
                 required: race.adjacent,
                 ..plain
             });

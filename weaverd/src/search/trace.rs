@@ -48,8 +48,10 @@ pub struct Step {
     pub pc: u64,
     /// How many bytes it touches.
     pub size: u32,
-    /// How much stack the thread was using. With `pc`, this tells calling contexts apart.
-    pub depth: u32,
+    /// A hash of the calls that led to it. With `pc`, this tells calling contexts apart.
+    pub callers: u32,
+    /// Whether it is an atomic addition, such as to a reference count.
+    pub adds: bool,
     /// Who takes it.
     pub thread: ThreadId,
     /// What it does.

@@ -5,20 +5,26 @@ use crate::engine::machine::Phase;
 use crate::engine::run::Halt;
 use crate::engine::{Error, Machine, Outcome, Result, Wait};
 use crate::search::ThreadId;
+use crate::sys::abi::CHANNEL;
 use weaver::protocol::{CHANNEL_FD, Op};
+
+const _: () = assert!(CHANNEL == CHANNEL_FD as u64);
 
 impl Machine {
     pub(super) fn is_for_client(&self, call: Call) -> bool {
-        matches!(call.number, libc::SYS_write | libc::SYS_fcntl)
-            && call.arguments[0] == CHANNEL_FD as u64
-            && self.state.world.descriptors.kind(CHANNEL_FD as u64).is_none()
+        let [descriptor, _, len, ..] = call.arguments;
+        let is_request =
+            call.number == libc::SYS_write && len == size_of::<weaver::protocol::Call>() as u64;
+        (is_request || call.number == libc::SYS_fcntl)
+            && descriptor == CHANNEL
+            && self.state.world.descriptors.kind(CHANNEL).is_none()
     }
 
     pub(super) fn client_call(&mut self, call: Call) -> Result<Done> {
         if call.number == libc::SYS_fcntl {
             return Ok(Done::Returns(0));
         }
-        let [op, value, data, len] = self.process.read_words(call.arguments[1])?;
+        let [op, value, data, len] = self.process.shared.control().request;
         let op = Op::from_number(op)
             .ok_or_else(|| Error::Protocol(format!("there is no request {op}")))?;
         let (thread, phase) = (call.thread, self.state.phase);

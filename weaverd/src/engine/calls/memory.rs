@@ -4,7 +4,9 @@
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
 use crate::process::{Image, Loaded};
-use crate::sys::abi::layout::{BREAK, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS};
+use crate::sys::abi::layout::{
+    BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
+};
 use libc::*;
 use std::ops::Range;
 
@@ -31,9 +33,13 @@ impl Machine {
             SYS_munmap => self.unmap(range),
             SYS_mremap => self.remap(call),
             SYS_mprotect if is_reserved(address) => {
-                self.process.tainted |= !self.state.world.mappings.is_recent(address);
-                self.state.world.mappings.undecided.retain(|page| !range.contains(page));
                 self.process.protect(range, third as i32)?;
+                let control = self.process.shared.control_mut();
+                if !control.reserve.is_newer(&self.state.world.mappings.in_snapshot, address) {
+                    self.process.tainted = true;
+                } else if third as i32 & PROT_EXEC == 0 {
+                    control.settled.insert([SYS_mprotect as u64, address, len, third]);
+                }
                 self.note_new_code(third as i32);
                 Ok(Done::Returns(0))
             }
@@ -61,9 +67,9 @@ impl Machine {
     fn move_break(&mut self, wanted: u64) -> Result<Done> {
         if (BREAK..SMALL_MAPPINGS).contains(&wanted) {
             self.process.protect(pages(BREAK, wanted - BREAK), READ_WRITE)?;
-            self.state.world.mappings.program_break = wanted;
+            self.state.world.mappings.break_bytes = wanted - BREAK;
         }
-        Ok(Done::Returns(self.state.world.mappings.program_break as i64))
+        Ok(Done::Returns((BREAK + self.state.world.mappings.break_bytes) as i64))
     }
 
     fn map(&mut self, mut call: Call) -> Result<Done> {
@@ -72,11 +78,20 @@ impl Machine {
         let is_private_memory = flags & (MAP_ANONYMOUS | MAP_SHARED) == MAP_ANONYMOUS;
         if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT) == 0 {
             let is_library = flags & MAP_DENYWRITE != 0;
-            let Some(start) = self.state.world.mappings.place(pages(0, len).end, is_library) else {
+            let Some(start) =
+                self.process.shared.control_mut().reserve.place(pages(0, len).end, is_library)
+            else {
                 return fails(ENOMEM);
             };
             if is_private_memory && is_reserved(start) {
                 self.map_from_reserve(pages(start, len), protection, flags & MAP_STACK != 0)?;
+                let settings = call.arguments[2] | call.arguments[3] << 32;
+                self.process.shared.control_mut().settled.insert([
+                    SYS_mmap as u64,
+                    start,
+                    len,
+                    settings,
+                ]);
                 return Ok(Done::Returns(start as i64));
             }
             (call.arguments[0], call.arguments[3]) = (start, (flags | MAP_FIXED) as u64);
@@ -108,8 +123,11 @@ impl Machine {
         if is_stack && protection == PROT_NONE {
             return self.process.protect(range.start..range.start + PAGE, protection);
         }
-        if is_stack && self.process.protection(range.start) == PROT_NONE {
-            self.state.world.mappings.undecided.push(range.start);
+        if is_stack
+            && range.start < LARGE_MAPPINGS
+            && self.process.protection(range.start) == PROT_NONE
+        {
+            self.undecided.insert(range.start);
             range.start += PAGE;
         }
         self.process.protect(range, protection)
@@ -171,7 +189,7 @@ impl Machine {
             if len <= old_len {
                 return Ok(Done::Returns(old as i64));
             }
-            let start = self.state.world.mappings.place(pages(0, len).end, false);
+            let start = self.process.shared.control_mut().reserve.place(pages(0, len).end, false);
             let Some(start) = start.filter(|_| flags as i32 & MREMAP_MAYMOVE != 0) else {
                 return fails(ENOMEM);
             };

@@ -60,7 +60,10 @@ impl Machine {
             arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
         };
         self.place(thread, r.rip, Position::Returning);
-        let done = match self.process.answer_quickly(thread.index()) {
+        let agent_tried = self.state.translated && !self.process.shared.control().signals_pending;
+        let quick =
+            if agent_tried { Ok(None) } else { self.process.answer_quickly(thread.index()) };
+        let done = match quick {
             Ok(Some(result)) => Ok(Done::Returns(result)),
             Ok(None) => self.dispatch(call),
             Err(error) => Err(error),

@@ -96,11 +96,7 @@ impl Machine {
             }
         }
         let exit_word = if cloning.has(CLONE_CHILD_CLEARTID) { cloning.child_tid } else { 0 };
-        self.state.world.threads.push(Thread {
-            stack_top: cloning.stack,
-            exit_word,
-            ..Thread::default()
-        });
+        self.state.world.threads.push(Thread { exit_word, ..Thread::default() });
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);

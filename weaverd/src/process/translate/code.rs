@@ -236,6 +236,13 @@ impl Assembler {
         }
     }
 
+    /// Adds a call to the thread's hash of its callers, or takes it out. The flags are dead there.
+    pub fn note_call(&mut self, returns_to: u64, entering: bool) {
+        let opcode = if entering { [0x81, 0x04, 0x25] } else { [0x81, 0x2c, 0x25] }; // add, sub
+        self.with_u32(&opcode, field!(pace.callers));
+        self.raw(&((returns_to.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32).to_le_bytes());
+    }
+
     /// Returns, popping `arguments` bytes as well. The flags are dead there.
     pub fn ret(&mut self, arguments: u16) {
         self.spill_rcx();
@@ -253,7 +260,7 @@ impl Assembler {
         self.with_u32(STORE_RCX, field!(target));
     }
 
-    pub fn get_target(&mut self) {
+    fn get_target(&mut self) {
         self.with_u32(LOAD_RCX, field!(target));
     }
 

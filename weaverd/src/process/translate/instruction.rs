@@ -24,13 +24,15 @@ struct Access {
     kind: SiteKind,
     operand: MemoryOperand,
     size: u16,
+    /// Whether it is an atomic addition.
+    adds: bool,
     /// The register that says how many times it repeats.
     count: Option<Register>,
 }
 
 impl Access {
     fn at(register: Register, kind: SiteKind, count: Option<Register>) -> Access {
-        Access { kind, operand: MemoryOperand::with_base(register), size: 1, count }
+        Access { kind, operand: MemoryOperand::with_base(register), size: 1, adds: false, count }
     }
 }
 
@@ -82,7 +84,9 @@ impl Translator {
             // The fault handler emulates or refuses these.
             (
                 _,
-                Mnemonic::Rdrand
+                Mnemonic::Rdtsc
+                | Mnemonic::Rdtscp
+                | Mnemonic::Rdrand
                 | Mnemonic::Rdseed
                 | Mnemonic::Int
                 | Mnemonic::Sysenter
@@ -102,10 +106,13 @@ impl Translator {
             }
             (FlowControl::ConditionalBranch, _) => self.emit_conditional(instruction, bytes),
             (FlowControl::Call | FlowControl::IndirectCall, _) => {
-                let waits = module.filter(|_| body == Body::Scope);
-                self.emit_call(process, instruction, waits);
+                self.emit_call(process, module, instruction, body);
             }
             (FlowControl::IndirectBranch, _) => {
+                if let Some(target) = self.bound_target(process, module, instruction) {
+                    self.jump(JMP, target);
+                    return false;
+                }
                 self.load_target(instruction);
                 self.code.jump_to_target();
                 return false;
@@ -162,6 +169,11 @@ impl Translator {
             return;
         }
         let repeats = is_string && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+        let adds = atomic
+            && matches!(
+                instruction.mnemonic(),
+                Mnemonic::Xadd | Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec
+            );
         let mut accesses = [None; 2];
         let options = iced_x86::InstructionInfoOptions::NO_REGISTER_USAGE;
         for (slot, used) in
@@ -196,6 +208,7 @@ impl Translator {
                 kind,
                 operand,
                 size: size.max(1) as u16,
+                adds,
                 count: repeats.then_some(Register::RCX),
             });
         }
@@ -208,6 +221,7 @@ impl Translator {
         let number = self.new_site(pc, access.kind, stage);
         let site = &mut self.sites[number as usize];
         (site.size, site.repeated, site.quiet) = (access.size, access.count.is_some(), quiet);
+        site.adds = access.adds;
         let code = &mut self.code;
         code.spill_rcx();
         let empty = access.count.map(|count| {
@@ -300,45 +314,53 @@ impl Translator {
         self.jump(JMP, target);
     }
 
-    /// `scope` is the module, if the caller is `std::thread::scope`.
     fn emit_call(
         &mut self,
         process: &mut Process,
+        module: Option<&Loaded>,
         instruction: &Instruction,
-        scope: Option<&Loaded>,
+        body: Body,
     ) {
-        let direct = instruction.is_call_near();
-        let after = instruction.next_ip();
-        if !direct {
+        let (pc, after) = (instruction.ip(), instruction.next_ip());
+        let direct = instruction.is_call_near().then(|| instruction.near_branch_target());
+        let callee = direct.or_else(|| self.bound_target(process, module, instruction));
+        self.code.note_call(after, true);
+        if callee.is_none() {
             self.load_target(instruction);
         }
         self.code.push(after);
-        if let Some(module) = scope {
-            let slot = instruction.ip_rel_memory_address();
-            let callee = if direct {
-                instruction.near_branch_target()
-            } else {
-                process.read_words(slot).map_or(0, |[callee]| callee)
-            };
+        if let (Body::Scope, Some(module), Some(callee)) = (body, module, callee) {
             let (roles, callee) = (module.image.roles(), callee.wrapping_sub(module.bias));
-            if !direct {
-                self.code.restore_rcx();
-            }
             if roles.loads.contains(&callee) {
-                self.emit_muted_wait(instruction.ip(), SiteKind::Await);
+                self.emit_muted_wait(pc, SiteKind::Await);
             } else if roles.parks.contains(&callee) {
                 self.code.mute();
             }
-            if !direct {
-                self.code.get_target();
-            }
         }
-        if direct {
-            self.jump(JMP, instruction.near_branch_target());
-        } else {
-            self.code.jump_to_target();
+        match callee {
+            Some(callee) => self.jump(JMP, callee),
+            None => self.code.jump_to_target(),
         }
         self.emit_landing(process, after);
+        self.code.note_call(after, false);
+    }
+
+    /// The target of a branch through a slot that relocation has fixed for good.
+    fn bound_target(
+        &mut self,
+        process: &Process,
+        module: Option<&Loaded>,
+        instruction: &Instruction,
+    ) -> Option<u64> {
+        let slot =
+            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address())?;
+        // A library's slots are not final while it is being loaded, but then it does not run.
+        module.filter(|module| module.is_constant(slot))?;
+        self.bytes_at(process, slot)
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
+            .filter(|target| *target != 0)
     }
 
     /// Spills `rcx`, and puts an indirect branch's target there and in the control block.

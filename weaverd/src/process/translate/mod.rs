@@ -11,7 +11,7 @@ use super::{Loaded, Process};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 use code::{Assembler, JMP};
-use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
+use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -52,6 +52,8 @@ pub struct Site {
     pub size: u16,
     /// Whether the log gives a count of repetitions.
     pub repeated: bool,
+    /// Whether it is an atomic addition.
+    pub adds: bool,
     /// Whether it is in the C runtime.
     pub quiet: bool,
     /// Tells apart the steps of one instruction.
@@ -308,6 +310,8 @@ impl Translator {
         if !self.modules.iter().any(|known| Arc::ptr_eq(&known.image, &module.image)) {
             self.modules.retain(|known| known.bias != module.bias);
             self.modules.push(module.clone());
+            // A chunk may have been read before this module filled the rest of it.
+            self.chunks.clear();
             for (resolver, entry) in &module.image.roles().resolvers {
                 self.resolved.insert(process.call(resolver + module.bias)?, *entry);
             }
@@ -320,7 +324,8 @@ impl Translator {
         loop {
             self.batch.insert(pc, self.code.here());
             self.origins.push(((self.code.here() - CODE) as u32, pc));
-            let (instruction, bytes) = self.decode(process, pc);
+            let bytes = self.bytes_at(process, pc);
+            let instruction = Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode();
             if !self.translate(process, module, &instruction, &bytes[..instruction.len()]) {
                 return;
             }
@@ -331,12 +336,8 @@ impl Translator {
         }
     }
 
-    /// The instruction at `pc`, and the bytes that start there.
-    fn decode(
-        &mut self,
-        process: &Process,
-        pc: u64,
-    ) -> (Instruction, [u8; LONGEST_INSTRUCTION as usize]) {
+    /// Memory that does not change.
+    fn bytes_at(&mut self, process: &Process, pc: u64) -> [u8; LONGEST_INSTRUCTION as usize] {
         let start = pc / CHUNK_BYTES * CHUNK_BYTES;
         let chunk = self.chunks.entry(start).or_insert_with(|| {
             let mut chunk = vec![0xcc; (CHUNK_BYTES + LONGEST_INSTRUCTION) as usize];
@@ -349,8 +350,7 @@ impl Translator {
             }
             chunk
         });
-        let bytes = *chunk[(pc - start) as usize..].first_chunk().expect("chunks overlap");
-        (Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode(), bytes)
+        *chunk[(pc - start) as usize..].first_chunk().expect("chunks overlap")
     }
 
     fn jump(&mut self, opcode: &[u8], target: u64) {
@@ -361,7 +361,16 @@ impl Translator {
     /// Adds a site whose stub starts here, and returns its number.
     fn new_site(&mut self, pc: u64, kind: SiteKind, stage: u8) -> u32 {
         let code = self.code.here() as u32;
-        self.sites.push(Site { pc, kind, size: 0, repeated: false, quiet: false, stage, code });
+        self.sites.push(Site {
+            pc,
+            kind,
+            size: 0,
+            repeated: false,
+            adds: false,
+            quiet: false,
+            stage,
+            code,
+        });
         self.sites.len() as u32 - 1
     }
 }

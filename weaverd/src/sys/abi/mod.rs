@@ -3,6 +3,7 @@
 pub mod layout;
 pub mod quick_calls;
 mod registers;
+pub mod reserve;
 
 pub use registers::Registers;
 
@@ -80,6 +81,8 @@ pub struct Pace {
     pub full_fuel: u32,
     /// System calls left until the next tick.
     pub credit: u32,
+    /// The sum of a hash of each call that is under way.
+    pub callers: u32,
     /// The flags of the step on which the current system call returns.
     pub call_flags: u8,
 }
@@ -113,8 +116,8 @@ pub struct Record {
     pub address: u64,
     /// The site's number in the low three bytes, its flags in the high one.
     pub site: u32,
-    /// The low half of the stack pointer.
-    pub stack: u32,
+
+    pub callers: u32,
     /// A length, or a system call's number and the low half of its second argument.
     pub extra: u32,
     /// Without [`flag::LOGGED`], this is muted code's synchronisation rather than a step.
@@ -159,11 +162,20 @@ pub struct Control {
     /// The process's page faults at the last rewind, or `u64::MAX` to rewind regardless.
     pub faults: u64,
     pub dirty_pages: u64,
+    /// Whether the agent can set a thread's `fs` base by itself.
+    pub sets_fs_base: bool,
+    /// The client's request, if that is what the thread stopped for.
+    pub request: [u64; 4],
+    pub reserve: reserve::Reserve,
+    pub settled: reserve::Settled,
     /// The flags of each shadow byte.
     pub classes: [u8; 256],
     /// The flags of each system call, by the low half of its number.
     pub calls: [u8; 1 << 16],
 }
+
+/// The descriptor that the client writes its requests to.
+pub const CHANNEL: u64 = 1000;
 
 /// How many of the bytes that a freed block starts with are watched.
 pub const WATCHED_FREE_BYTES: u64 = 64 << 10;

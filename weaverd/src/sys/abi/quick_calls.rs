@@ -1,6 +1,7 @@
 //! System calls that need no decision, so that the agent can answer them without a stop.
 
-use super::{Context, Control};
+use super::layout::{LARGE_MAPPINGS, PAGE, SMALL_MAPPINGS};
+use super::{CHANNEL, Context, Control};
 
 /// The CPUs that every subject sees: steady, so that schedules replay on any machine, and above
 /// one, so that pools start several threads.
@@ -94,6 +95,31 @@ pub fn answer(control: &mut Control, thread: &mut Context, memory: &mut impl Wor
         334 => ENOSYS,
         // madvise, as glibc drops the unused part of an exiting thread's stack
         28 if registers.rsp.wrapping_sub(first.wrapping_add(second)) < 0x1_0000 => 0,
+        // mmap
+        9 => {
+            let mut reserve = control.reserve;
+            let start = reserve.place(second.checked_next_multiple_of(PAGE)?, false)?;
+            if first != 0
+                || !control.settled.contains(&[9, start, second, third | registers.r10 << 32])
+            {
+                return None;
+            }
+            control.reserve = reserve;
+            start as i64
+        }
+        // mprotect
+        10 if control.settled.contains(&[10, first, second, third]) => 0,
+        // munmap, of so little that it is not worth giving back
+        11 if (SMALL_MAPPINGS..LARGE_MAPPINGS).contains(&first)
+            && (1..=16 * PAGE).contains(&second) =>
+        {
+            0
+        }
+        // write
+        1 if first == CHANNEL && third == size_of_val(&control.request) as u64 => {
+            control.request = [0, 8, 16, 24].map(|offset| memory.get(second + offset));
+            return None;
+        }
         // rt_sigprocmask
         14 => mask_signals(thread, memory, [first, second, third]),
         // sigaltstack

@@ -40,6 +40,7 @@ global_asm!(
     unmute_above = const control_field!(pace.unmute_above),
     fuel = const control_field!(pace.fuel),
     saved_fuel = const control_field!(pace.saved_fuel),
+    callers = const control_field!(pace.callers),
     extended = const offset_of!(Context, extended),
     STACK = const layout::STACK,
     SHADOW = const layout::SHADOW,
@@ -128,8 +129,12 @@ extern "C" fn serve() {
     match control.command {
         command::RESUME => {
             heap::set_thread(control.thread);
-            let pace = context(control).pace;
-            enter(control, pace)
+            let thread = context(control);
+            if control.sets_fs_base {
+                // SAFETY: the kernel allows it, and the agent has no thread-local storage.
+                unsafe { asm!("wrfsbase {}", in(reg) thread.registers.fs_base, options(nostack)) };
+            }
+            enter(control, thread.pace)
         }
         command::SYSCALL => control.result = syscall(control.arguments),
         command::ATTEMPT => attempt(control),

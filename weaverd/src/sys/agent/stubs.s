@@ -61,6 +61,7 @@ routine weaver_access
     jb .Ldue
 .Llog:
     mov qword ptr [rax], rcx
+    mov esi, dword ptr [{callers}]
     mov dword ptr [rax + 12], esi
     mov esi, dword ptr [rsp + 40]
     mov dword ptr [rax + 8], esi
