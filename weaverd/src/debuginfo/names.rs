@@ -72,7 +72,7 @@ impl Frame {
                 is_runtime_source(&location.file)
                     || name.trim_start_matches('<').starts_with("weaver::")
             }
-            None => is_runtime_path(name) || matches!(name, "_start" | "rust_panic"),
+            None => is_runtime_path(name) || matches!(name, "_start" | "rust_panic" | "__rust_try"),
         }
     }
 }

@@ -13,6 +13,10 @@ const ELEMENTS: u64 = 16;
 /// Bounds the nesting of fields, which a damaged file can make circular.
 const MAX_NESTING: usize = 48;
 
+/// What an `AtomicBool` holds, though its field is a `u8`.
+static BOOL: Layout =
+    Layout { name: "bool", size: 1, is_runtime: true, shape: Shape::Scalar(gimli::DW_ATE_boolean) };
+
 /// What is at an address.
 #[derive(Clone)]
 pub struct Named {
@@ -114,19 +118,23 @@ impl Target<'_> {
     ) -> Option<(Vec<Link>, Option<&'static Layout>)> {
         let seen = FxHashSet::default();
         let mut walk = Walk { target: *self, goal, queue: roots.into(), seen, budget: BUDGET };
-        let mut plainest = None;
+        let mut best: Option<(Vec<Link>, _)> = None;
         while let Some(Object { address, ty, count, mut path }) = walk.queue.pop_front() {
             let found = match count {
                 Some(count) => walk.elements(address, ty, count, &mut path),
                 None => walk.visit(address, ty, &mut path),
             };
-            match found {
-                Some(layout) if path.iter().any(is_own_field) => return Some((path, layout)),
-                Some(layout) => drop(plainest.get_or_insert((path, layout))),
-                None => {}
+            let Some(layout) = found else { continue };
+            let layout = if path.iter().any(is_atomic_bool) { Some(&BOOL) } else { layout };
+            if path.iter().any(is_telling_field) {
+                return Some((path, layout));
+            }
+            let own_fields = |path: &[Link]| path.iter().filter(|link| is_own_field(link)).count();
+            if best.as_ref().is_none_or(|(best, _)| own_fields(best) < own_fields(&path)) {
+                best = Some((path, layout));
             }
         }
-        plainest
+        best
     }
 }
 
@@ -246,40 +254,49 @@ fn first_pointer(ty: Type, depth: usize) -> Option<(u64, Type)> {
     }
 }
 
-/// Whether a link is a field of a struct that the program or one of its crates declares.
+/// Whether a link is a field of a struct that the program or one of its crates declares,
+/// other than a generic lock or cell.
 fn is_own_field(link: &Link) -> bool {
     matches!(link, Link::Field { owner, name } if !owner.is_runtime
+        && !["Mutex", "Lock", "Guard", "Cell"].iter().any(|kind| owner.name.contains('<') && owner.base_name().ends_with(kind))
         && !name.is_empty()
         && !owner.name.starts_with('{')
         && matches!(owner.shape, Shape::Struct(..)))
 }
 
-/// The links worth spelling out: indices, and own fields but for those of inner wrappers.
+fn is_atomic_bool(link: &Link) -> bool {
+    matches!(link, Link::Field { owner, .. } if matches!(owner.name, "AtomicBool" | "Atomic<bool>"))
+}
+
+/// Whether it is also one of several, rather than the inside of a wrapper.
+fn is_telling_field(link: &Link) -> bool {
+    is_own_field(link) && matches!(link, Link::Field { owner, .. } if has_several_parts(owner))
+}
+
+fn has_several_parts(layout: &Layout) -> bool {
+    matches!(&layout.shape, Shape::Struct(fields, _)
+        if fields.iter().filter(|field| field.ty.layout().size > 0).count() > 1)
+}
+
+/// The links worth spelling out: indices and telling fields, or failing those the first wrapper's.
 fn meaningful(path: &[Link]) -> Vec<Link> {
-    let mut links = Vec::new();
-    for link in path {
-        let is_wrapper = matches!(link, Link::Field { owner, .. }
-            if matches!(&owner.shape, Shape::Struct(fields, _) if fields.len() == 1));
-        let is_inner = links.iter().any(is_own_field);
-        if matches!(link, Link::Index(_)) || is_own_field(link) && !(is_wrapper && is_inner) {
-            links.push(*link);
-        }
-    }
-    links
+    let wrapper = path.iter().position(is_own_field).filter(|_| !path.iter().any(is_telling_field));
+    let is_kept = |(at, link): &(usize, &Link)| {
+        matches!(link, Link::Index(_)) || is_telling_field(link) || Some(*at) == wrapper
+    };
+    path.iter().enumerate().filter(is_kept).map(|(_, link)| *link).collect()
 }
 
 /// The part of one of std's types that a path ends in, such as a `Vec`'s `.len`, unless that is
 /// just the value that the type wraps.
 fn runtime_part(path: &[Link]) -> Option<String> {
-    const WRAPPED: [&str; 7] = ["data", "inner", "value", "ptr", "lock", "data_ptr", "state"];
+    const WRAPPED: [&str; 9] =
+        ["raw", "rwlock", "data", "inner", "value", "ptr", "lock", "data_ptr", "state"];
     let is_part = |link: &&Link| match link {
-        Link::Field {
-            owner: Layout { shape: Shape::Struct(fields, _), name: owner, .. },
-            name,
-        } => {
-            let parts = fields.iter().filter(|field| field.ty.layout().size > 0).count();
-            let is_private = name.starts_with('_') && !owner.starts_with('(');
-            parts > 1 && !WRAPPED.contains(name) && !is_private && !owner.starts_with('{')
+        Link::Field { owner, name } => {
+            let is_private = name.starts_with('_') && !owner.name.starts_with('(');
+            let is_hidden = is_private || WRAPPED.contains(name) || owner.name.starts_with('{');
+            has_several_parts(owner) && !is_hidden
         }
         _ => false,
     };
@@ -298,7 +315,9 @@ fn spell(link: &Link) -> String {
 /// The name for a path, and whether it is the program's own.
 fn describe(path: &[Link], scalar: Option<&Layout>) -> Option<(String, bool)> {
     // `Type.field`, from the last object on the path that has a field of the program's own.
-    if let Some(last) = path.iter().rposition(is_own_field) {
+    if let Some(last) =
+        path.iter().rposition(is_telling_field).or(path.iter().position(is_own_field))
+    {
         let object = path[..last].iter().rposition(|link| matches!(link, Link::Pointer));
         let links = meaningful(&path[object.unwrap_or(0)..]);
         let first = (0..links.len()).rev().filter(|at| is_own_field(&links[*at])).take(2).last()?;

@@ -93,15 +93,27 @@ impl Target<'_> {
         std::iter::from_fn(step).take(MAX_DEPTH)
     }
 
+    /// The caller of code that has no table and so, it is hoped, no frame: libc's `clone` at its
+    /// system call, or wherever a wild call landed.
+    fn caller_of_leaf(&self, callee: &Activation) -> Option<Activation> {
+        let top = callee.register(X86_64::RSP).filter(|_| !callee.in_call)?;
+        let pc = self.read_number(top, 8).filter(|pc| self.locate(*pc).is_some())?;
+        let mut registers = callee.registers;
+        registers[usize::from(X86_64::RSP.0)] = Some(top.wrapping_add(8));
+        Some(Activation { pc, cfa: None, in_call: true, registers })
+    }
+
     /// Fills in `callee`'s frame address and recovers its caller.
     fn caller(
         &self,
         callee: &mut Activation,
         context: &mut UnwindContext<usize>,
     ) -> Option<Activation> {
-        let (file, address) = self.locate(callee.site())?;
-        let tables = file.unwind_tables.get_or_init(|| UnwindTables::load(file)).as_ref()?;
-        let entry = tables.entry(address).ok()?;
+        let described = self.locate(callee.site()).and_then(|(file, address)| {
+            let tables = file.unwind_tables.get_or_init(|| UnwindTables::load(file)).as_ref()?;
+            Some((tables, tables.entry(address).ok()?, address))
+        });
+        let Some((tables, entry, address)) = described else { return self.caller_of_leaf(callee) };
         let row = entry
             .unwind_info_for_address(&tables.frames, &tables.bases, context, address.0)
             .ok()?;

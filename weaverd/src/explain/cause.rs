@@ -131,9 +131,10 @@ fn window(failed: &[Step], passed: &[Step], switch: usize, opens: Option<usize>)
     };
     let opens = opens.filter(|opens| failed[*opens].address != 0);
     let opening = opens.map(|opens| &failed[opens]);
-    // After a read, only a write can have spoiled the window.
-    let was_read = opening.is_some_and(|step| step.address == closing.address && !changes(step));
-    let intrudes = (against(closing).find(|at| !was_read || changes(&failed[*at])))
+    // Best is a write that spoils what one end of the window reads.
+    let spoils = |step: &Step| against(step).next().filter(|_| !changes(step));
+    let intrudes = spoils(closing)
+        .or_else(|| spoils(opening?))
         .or_else(|| against(closing).next())
         .or_else(|| against(opening?).next())?;
     Some(Window { opens, intrudes, closes: switch, closed })
@@ -187,8 +188,20 @@ fn find_order(trials: &mut Trials, failure: &Run) -> Option<Cause> {
     points.sort_unstable();
     points.dedup();
 
+    // An early timeout is the likeliest cause, and needs no search for the step.
+    let threads = || (0..failure.execution.trace.threads as u16).map(ThreadId);
+    for delay in failure.delays.iter().rev().filter(|delay| delay.timeout).take(STARTING_POINTS) {
+        for thread in threads().filter(|thread| *thread != delay.thread) {
+            let Some(passing) = trials.passing(&interrupted_at(delay.step, thread)) else {
+                continue;
+            };
+            if let Some(reason) = order(failed, &passing.execution.trace.steps, delay.step) {
+                return Some(Cause { reason, switch: delay.step, passing });
+            }
+        }
+    }
     for point in points.into_iter().rev().take(STARTING_POINTS) {
-        for thread in (0..failure.execution.trace.threads as u16).map(ThreadId) {
+        for thread in threads() {
             let is_running = failed.get(point).is_none_or(|step| step.thread == thread);
             if is_running || trials.passing(&interrupted_at(point, thread)).is_none() {
                 continue;
@@ -205,10 +218,12 @@ fn find_order(trials: &mut Trials, failure: &Run) -> Option<Cause> {
 }
 
 fn order(failed: &[Step], passed: &[Step], early: usize) -> Option<Reason> {
-    let step = &failed[early];
+    let step = failed.get(early)?;
     let ahead = early..resumption(passed, early, step.thread).unwrap_or(passed.len());
     let conflicts = || ahead.clone().filter(|at| conflict(step, &passed[*at]));
-    let late = conflicts().rfind(|at| changes(&passed[*at])).or_else(|| conflicts().next())?;
+    let late = conflicts()
+        .rfind(|at| changes(&passed[*at]) && passed[*at].kind != StepKind::Wake)
+        .or_else(|| conflicts().next())?;
     let key = |step: &Step| (step.thread, step.pc, step.address);
     let late_in_failure = (early..failed.len()).rfind(|at| key(&failed[*at]) == key(&passed[late]));
     Some(Reason::Order { early, late, late_in_failure })

@@ -2,9 +2,10 @@
 
 use super::inspect::{Calls, Examined, Inspector, Seen};
 use super::operations::Operation;
-use super::select::births;
+use super::select::{Selection, births};
 use super::trials::{Delay, Run};
 use super::wording::{callee, duration, verb};
+use crate::debuginfo::Frame;
 use crate::engine::Wait;
 use crate::report::{Event, EventKind, count};
 use crate::search::{StepKind, ThreadId};
@@ -20,14 +21,17 @@ pub struct Narrator<'a> {
     pub threads: &'a [String],
     /// The steps that the cause names.
     pub decisive: &'a [usize],
+    /// The frames that it names.
+    pub named: &'a [Frame],
     /// The step at which the fatal panic began.
     pub panic: Option<usize>,
-    /// Shared steps that were not examined.
-    pub skipped: &'a [usize],
+    pub selection: &'a Selection,
+    /// A decisive step that never came, and the step that it should have come before.
+    pub pending: Option<(usize, &'a Seen)>,
 }
 
 fn event(thread: ThreadId, kind: EventKind, text: String, calls: &Calls) -> Event {
-    Event { thread: thread.index(), kind, text, frames: calls.own.clone() }
+    Event { thread: thread.index(), kind, text, frames: calls.own.clone(), focus: 0 }
 }
 
 impl Narrator<'_> {
@@ -38,11 +42,15 @@ impl Narrator<'_> {
         // Sorted by step, and at one step in the order: gap, preemption, delay, the step itself.
         let mut events: Vec<(usize, u8, Event)> = Vec::new();
         for (at, (thread, calls)) in self.examined.preempted.range(..=end) {
-            let place = super::wording::at(calls.own.first());
+            let focus = self.focus(calls);
+            let place = super::wording::at(calls.own.get(focus));
             events.push((
                 *at,
                 1,
-                event(*thread, EventKind::Preemption, format!("preempted{place}"), calls),
+                Event {
+                    focus,
+                    ..event(*thread, EventKind::Preemption, format!("preempted{place}"), calls)
+                },
             ));
         }
         for delay in self.run.delays.iter().filter(|delay| delay.step <= end) {
@@ -58,7 +66,7 @@ impl Narrator<'_> {
         }
 
         let births = births(&self.run.execution.trace);
-        let (mut previous, mut skipped): (Option<&Seen>, _) = (None, self.skipped);
+        let (mut previous, mut skipped): (Option<&Seen>, _) = (None, &self.selection.skipped[..]);
         for (&at, seen) in self.examined.steps.range(..=end) {
             let (missed, rest) = skipped.split_at(skipped.partition_point(|step| *step < at));
             let spawned = births.iter().rposition(|birth| *birth == at);
@@ -72,6 +80,20 @@ impl Narrator<'_> {
                 (previous, skipped) = (Some(seen), rest);
             }
             events.extend(told.into_iter().flatten().map(|event| (at, 3, event)));
+        }
+        if let Some((at, seen)) = self.pending {
+            let text = format!(
+                "has yet to {}",
+                self.describe(&Seen { values: [None; 2], ..seen.clone() })
+            );
+            events.push((
+                at,
+                4,
+                Event {
+                    focus: self.focus(&seen.calls),
+                    ..event(seen.step.thread, EventKind::Decisive, text, &seen.calls)
+                },
+            ));
         }
         events.sort_by_key(|(at, order, _)| (*at, *order));
         events.into_iter().map(|(.., event)| event).collect()
@@ -90,9 +112,14 @@ impl Narrator<'_> {
             return told(EventKind::Failure, "panic".into());
         }
         if self.decisive.contains(&at) {
-            return told(EventKind::Decisive, self.describe(seen));
+            let (focus, text) = (self.focus(calls), self.describe(seen));
+            return Some(Event { focus, ..event(step.thread, EventKind::Decisive, text, calls) });
+        }
+        if self.panic.is_some_and(|panic| panic < at) {
+            return None;
         }
         match step.kind {
+            _ if !self.selection.shown.contains(&at) => None,
             StepKind::Spawn => {
                 told(EventKind::Step, format!("spawn {}", self.threads.get(spawned?)?))
             }
@@ -107,11 +134,13 @@ impl Narrator<'_> {
                 let steps = &self.run.execution.trace.steps;
                 let is_related = self.decisive.iter().any(|at| steps[*at].address == step.address);
                 // One lock or unlock is many steps, of which the first is on the lock itself.
-                let repeats = calls.operation.is_some()
-                    && previous.is_some_and(|previous| {
-                        (previous.step.thread, previous.calls.operation, &previous.calls.own)
-                            == (step.thread, calls.operation, &calls.own)
-                    });
+                let continues = |previous: &Seen| {
+                    let is_same_call =
+                        calls.operation.is_some() && previous.calls.operation == calls.operation;
+                    (previous.step.thread, &previous.calls.own) == (step.thread, &calls.own)
+                        && (is_same_call || step.kind == StepKind::Wake)
+                };
+                let repeats = previous.is_some_and(continues);
                 let is_dull =
                     matches!(calls.operation, Some(Operation::Plumbing | Operation::Panic))
                         || !is_related && self.is_bookkeeping(seen);
@@ -127,12 +156,19 @@ impl Narrator<'_> {
         }
     }
 
+    /// The frame that the cause names, if a stack has one.
+    fn focus(&self, calls: &Calls) -> usize {
+        calls.own.iter().position(|frame| self.named.contains(frame)).unwrap_or(0)
+    }
+
     /// Whether a step is on something of std's that the program's author never sees.
     fn is_bookkeeping(&self, seen: &Seen) -> bool {
         match self.inspector.named(seen.step.address) {
             Some(named) if named.is_own => {
                 BOOKKEEPING.iter().any(|part| named.name.ends_with(part))
             }
+            // One of std's own statics.
+            Some(named) if !named.name.contains(char::is_lowercase) => true,
             _ => {
                 let plumbing =
                     ["drop_in_place", "Arc::", "Thread::", "Box::", "JoinHandle::", "spawn"];
@@ -161,9 +197,15 @@ impl Narrator<'_> {
             _ if seen.calls.operation == Some(Operation::Plumbing) => {
                 "waits for its threads".to_owned()
             }
+            Wait::Futex { address, .. } if seen.calls.operation == Some(Operation::Wait) => {
+                format!("blocks on {}", self.inspector.name(*address))
+            }
             _ => "blocks".to_owned(),
         };
-        Some(event(seen.step.thread, EventKind::Block, text, &seen.calls))
+        Some(Event {
+            focus: self.focus(&seen.calls),
+            ..event(seen.step.thread, EventKind::Block, text, &seen.calls)
+        })
     }
 
     /// Such as `lock Bank.savings` or `write COUNTER 0 → 1`.
@@ -172,7 +214,7 @@ impl Narrator<'_> {
         if step.address == 0 || step.kind == StepKind::Exit {
             return verb.trim_end_matches(" on").to_owned();
         }
-        let name = self.inspector.name(step.address);
+        let name = self.inspector.object(step);
         let values = seen.values.map(|value| value.filter(|_| seen.calls.operation.is_none()));
         let [before, after] = values.map(|value| Some(self.inspector.value(step, value?)));
         match (before, after) {

@@ -19,6 +19,8 @@ pub struct Calls {
     pub all: Vec<Frame>,
     /// The program's own frames, outside any lock's implementation.
     pub own: Vec<Frame>,
+    /// The program's own frames inside the operation, if it brings its own kind of lock.
+    pub inside: Vec<Frame>,
     pub operation: Option<Operation>,
     /// How many of `all` are inside the operation.
     pub depth: usize,
@@ -87,7 +89,8 @@ impl Inspector {
                 *attempts += 1;
                 *named = target.name(address, &stack).or(named.take());
             }
-            Calls { all, own, operation, depth }
+            let inside = all[..depth].iter().filter(is_own).cloned().collect();
+            Calls { all, own, inside, operation, depth }
         })
     }
 
@@ -107,6 +110,15 @@ impl Inspector {
         }
     }
 
+    /// The name of what a step acts on. A block is freed whole, so that is `Node`, not `Node.next`.
+    pub fn object(&mut self, step: &Step) -> String {
+        let name = self.name(step.address);
+        match name.split_once('.') {
+            Some((whole, _)) if step.kind == StepKind::Free => whole.to_owned(),
+            _ => name,
+        }
+    }
+
     /// A value as text. An address gets a number, since its digits would mean nothing.
     pub fn value(&mut self, step: &Step, Value { bits, is_address }: Value) -> String {
         let layout = self.named(step.address).and_then(|named| named.layout);
@@ -114,6 +126,12 @@ impl Inspector {
         match layout {
             _ if is_address => format!("ptr#{}", self.number("ptr", bits)),
             Some(layout) if matches!(layout.shape, Shape::Pointer(_)) && bits == 0 => "null".into(),
+            // Such a number is a set of flags or a hash.
+            _ if (1 << 40..u64::MAX << 40).contains(&bits)
+                && !layout.is_some_and(|l| l.name == "f64" || l.name == "double") =>
+            {
+                format!("{bits:#x}")
+            }
             _ => layout.and_then(|layout| layout.render(bits)).unwrap_or_else(|| bits.to_string()),
         }
     }
@@ -158,6 +176,19 @@ pub struct Examined {
     pub steps: BTreeMap<usize, Seen>,
     /// By the step count at each preemption.
     pub preempted: BTreeMap<usize, (ThreadId, Calls)>,
+}
+
+impl Examined {
+    /// Tells each step from inside the lock that it is part of, rather than from its caller.
+    pub fn open_locks(&mut self) {
+        let preempted = self.preempted.values_mut().map(|(_, calls)| calls);
+        for calls in self.steps.values_mut().map(|seen| &mut seen.calls).chain(preempted) {
+            if !calls.inside.is_empty() {
+                calls.own.splice(..0, std::mem::take(&mut calls.inside));
+                calls.operation = None;
+            }
+        }
+    }
 }
 
 struct Examining<'a> {

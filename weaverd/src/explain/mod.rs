@@ -79,7 +79,7 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
     let cause = cause::find(&mut trials, &mut run, options.shrink);
 
     // The token leaves out the segments that the default policy chooses anyway.
-    let brief = trials.schedule(&run.shape.segments[..run.needed]);
+    let brief = trials.schedule(&run.shape.segments[..run.shape.needed]);
     let steps = &run.execution.trace.steps;
     let is_enough = subject.replay(&brief)?.trace.steps == *steps;
     let schedule = if is_enough { brief } else { run.execution.schedule.clone() };
@@ -88,7 +88,7 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
     finding.preemptions = run.preemptions.len();
     let panic = story::tell(subject, &run, cause.as_ref(), &mut finding)?;
     finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
-    if run.needed == 0 {
+    if run.shape.needed == 0 {
         finding.facts.push("It fails even when each thread just runs until it blocks.".into());
     }
     story::add_sources(subject.machine(), &mut finding);

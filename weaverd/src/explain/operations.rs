@@ -21,22 +21,23 @@ pub enum Operation {
 
 /// The operation that a step belongs to, and the index of its outermost frame.
 ///
-/// A lock is any type whose name ends in `Mutex` or `Lock`, so this knows no crate by name.
+/// A lock is any type whose name says so, so this knows no crate by name.
 pub fn operation(frames: &[Frame]) -> Option<(Operation, usize)> {
     let mut found: Option<(Operation, usize)> = None;
+    let mut has_left_std = false;
     for (at, frame) in frames.iter().enumerate() {
-        match (classify(frame), &mut found) {
-            (Some(Operation::Panic), _) => return Some((Operation::Panic, at)),
-            (Some(Operation::Plumbing), Some((_, end))) if frames[*end].is_runtime() => {
-                found = Some((Operation::Plumbing, at));
-            }
-            // `Condvar::wait` unlocks and locks again: the inner operation names the step.
-            (Some(_), Some((_, end))) => *end = at,
-            (Some(operation), None) => found = Some((operation, at)),
-            // Code of the program's own that is further out is not part of what was found.
-            (None, _) if !frame.is_runtime() => break,
+        let inner = found.map(|(operation, _)| operation);
+        match (classify(frame), inner) {
+            (Some(Operation::Panic), _) if !has_left_std => return Some((Operation::Panic, at)),
+            // Further out than the program's own code, these only called it back.
+            (Some(Operation::Panic | Operation::Plumbing), _) if has_left_std => break,
+            (Some(Operation::Wait), _) if has_left_std && frame.is_runtime() => break,
+            // `Condvar::wait` unlocks and locks again.
+            (Some(Operation::Wait), Some(inner)) if !has_left_std => found = Some((inner, at)),
+            (Some(operation), _) => found = Some((operation, at)),
             (None, _) => {}
         }
+        has_left_std |= !frame.is_runtime();
     }
     found
 }
@@ -45,8 +46,11 @@ fn classify(frame: &Frame) -> Option<Operation> {
     let full = frame.function.as_deref()?;
     let short = short_name(full);
     let (owner, function) = short.split_once("::").unwrap_or(("", &short));
-    let has = |words: &[&str]| function.split('_').any(|word| words.contains(&word));
-    let is_lock = ["Mutex", "Lock"].iter().any(|end| owner.ends_with(end))
+    // `with_lock` and its kin run the caller's code, which is no part of the lock.
+    let has = |words: &[&str]| {
+        !function.starts_with("with") && function.split('_').any(|word| words.contains(&word))
+    };
+    let is_lock = ["Mutex", "Lock", "Spinlock"].iter().any(|end| owner.ends_with(end))
         && !matches!(owner, "OnceLock" | "LazyLock" | "StdoutLock" | "StderrLock" | "StdinLock")
         || ["pthread_mutex_", "pthread_rwlock_", "pthread_spin_"].iter().any(|c| full.contains(c));
     let is_guard =

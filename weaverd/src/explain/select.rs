@@ -14,8 +14,10 @@ const REPEATS_KEPT: usize = 3;
 
 /// What a trace's reader should see.
 pub struct Selection {
-    /// The steps to examine.
+    /// The shared steps to examine.
     pub shown: BTreeSet<usize>,
+    /// The last steps of the turns among them, which say why a thread stopped.
+    pub turn_ends: Vec<usize>,
     /// The shared steps that there was no room for, in order.
     pub skipped: Vec<usize>,
 }
@@ -49,12 +51,20 @@ pub fn select(trace: &Trace, anchors: &[usize]) -> Selection {
         };
         uses.iter().any(|writer| uses.iter().any(|other| races(writer, other)))
     });
+    let anchored: Vec<u64> = anchors
+        .iter()
+        .filter_map(|at| steps.get(*at))
+        .filter(|step| step.address != 0 && step.kind != StepKind::Read)
+        .map(|step| step.address)
+        .collect();
     let is_shared = |step: &Step| {
         use StepKind::{Exit, Spawn, Timeout};
-        matches!(step.kind, Spawn | Exit | Timeout) || uses.contains_key(&step.address)
+        matches!(step.kind, Spawn | Exit | Timeout)
+            || uses.contains_key(&step.address)
+            || anchored.contains(&step.address)
     };
 
-    let (mut shown, mut skipped) = (Vec::new(), Vec::new());
+    let (mut shown, mut skipped, mut turn_ends) = (Vec::new(), Vec::new(), Vec::new());
     let mut start = 0;
     for turn in steps.chunk_by(|a, b| a.thread == b.thread) {
         let shared = || (start..).zip(turn).filter(|(_, step)| is_shared(step));
@@ -67,13 +77,15 @@ pub fn select(trace: &Trace, anchors: &[usize]) -> Selection {
             if is_middle { skipped.push(at) } else { shown.push(at) }
         }
         start += turn.len();
-        shown.push(start - 1);
+        turn_ends.push(start - 1);
     }
     let distance = |at: &usize| anchors.iter().chain([&steps.len()]).map(|a| a.abs_diff(*at)).min();
     shown.sort_by_cached_key(distance);
     skipped.extend(shown.drain(MOST_STEPS.min(shown.len())..));
     skipped.sort_unstable();
-    Selection { shown: shown.into_iter().collect(), skipped }
+    turn_ends.sort_by_cached_key(distance);
+    turn_ends.truncate(MOST_STEPS / 4);
+    Selection { shown: shown.into_iter().collect(), turn_ends, skipped }
 }
 
 /// For each thread, the step that spawned it; 0 if that was before the trace.

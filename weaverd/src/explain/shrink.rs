@@ -9,6 +9,9 @@ use crate::search::{Segment, ThreadId};
 /// In a plan, a segment this long runs until its thread blocks, spins or exits.
 pub const UNTIL_BLOCKED: u64 = u64::MAX;
 
+/// At how many other places a preemption is tried.
+const SLIDES: u64 = 24;
+
 /// A failing schedule as it ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Failing {
@@ -18,6 +21,8 @@ pub struct Failing {
     pub preempted: Vec<bool>,
     /// How many stalls and early timeouts it had.
     pub delays: usize,
+    /// How many segments it takes before the default policy does the rest alike.
+    pub needed: usize,
 }
 
 /// What came of trying a plan.
@@ -50,8 +55,13 @@ impl Failing {
         self.segments.iter().zip(&self.preempted).map(loosen).collect()
     }
 
-    fn cost(&self) -> (usize, usize, usize) {
-        (self.preemptions(), self.delays, self.segments.len())
+    /// Among equals, a story reads best if its windows are short and come early.
+    fn cost(&self) -> [usize; 5] {
+        let segments = &self.segments;
+        let window = |at| next_of_same_thread(segments, at).unwrap_or(segments.len()) - at;
+        let windows =
+            (0..segments.len()).filter(|at| self.preempted[*at]).take(8).map(window).sum();
+        [self.preemptions(), self.delays, segments.len(), windows, self.needed]
     }
 }
 
@@ -88,9 +98,20 @@ pub fn shrink(mut best: Failing, attempt: &mut dyn FnMut(&[Segment]) -> Trial) -
             }
             span /= 2;
         }
-        for edit in [keep_only as Edit, run_on, pull, push, without_stall] {
+        for edit in [keep_only as Edit, run_on, pull, push, without_stall, hoist] {
             for at in (0..best.segments.len()).rev() {
                 let plan = (at < best.segments.len()).then(|| edit(&best.plan(), at)).flatten();
+                improve(&mut best, plan)?;
+            }
+        }
+        // A preemption inside a critical section makes the others wait, which costs switches.
+        let is_tangled = |best: &Failing, at: usize| {
+            best.preempted.get(at) == Some(&true)
+                && next_of_same_thread(&best.segments, at).is_some_and(|next| next > at + 2)
+        };
+        for at in (0..best.segments.len()).rev() {
+            for part in 1..SLIDES {
+                let plan = is_tangled(&best, at).then(|| slide(&best, at, part));
                 improve(&mut best, plan)?;
             }
         }
@@ -133,6 +154,21 @@ fn run_on(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
     let mut plan = is_preempted(&plan[at]).then(|| plan.to_vec())?;
     plan[at].steps = UNTIL_BLOCKED;
     Some(plan)
+}
+
+/// Runs a preempted thread, the next one and then the first again, straight after the start.
+fn hoist(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
+    let window = plan.get(at..at + 2).filter(|window| is_preempted(&window[0]))?;
+    Some([&plan[..at.min(1)], window, &[until_blocked(window[0].thread)]].concat())
+}
+
+/// Moves a preemption to a fraction of all that its thread has left to do.
+fn slide(failing: &Failing, at: usize, part: u64) -> Vec<Segment> {
+    let (mut plan, thread) = (failing.plan(), failing.segments[at].thread);
+    let own = failing.segments[at..].iter().filter(|segment| segment.thread == thread);
+    plan[at].steps = own.map(|segment| segment.steps).sum::<u64>() * part / SLIDES;
+    plan.truncate(at + 2);
+    plan
 }
 
 fn without_stall(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
@@ -240,7 +276,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..200 {
             let shrunk = shrink(random_failure(&mut random), &mut run);
-            assert_eq!(shrunk.cost(), (1, 0, usize::from(THREADS) + 1), "{shrunk:?}");
+            assert_eq!(shrunk.cost()[..3], [1, 0, usize::from(THREADS) + 1], "{shrunk:?}");
             assert!(matches!(run(&shrunk.segments), Trial::Fails(again) if again == shrunk));
         }
     }

@@ -1,6 +1,6 @@
 //! Gathers everything that a report says about one failing run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::{Cause, Reason, Window};
 use super::events::Narrator;
@@ -34,7 +34,8 @@ pub fn tell(
         .collect();
     let selection = select(trace, &anchors);
     let free = freeing_step(&trace.steps, &run.execution.outcome);
-    wanted.extend(selection.shown.iter().chain(&free));
+    wanted.extend(selection.shown.iter().chain(&selection.turn_ends).chain(&free));
+    wanted.extend(run.delays.iter().take(MOST).map(|delay| delay.step.saturating_sub(1)));
     match finding.verdict {
         Verdict::Deadlock | Verdict::Livelock => wanted.extend(evidence(&trace.steps)),
         Verdict::Panic => wanted.extend(panic_steps(subject.machine(), &trace.steps)),
@@ -43,23 +44,29 @@ pub fn tell(
 
     let reversed =
         cause.map(|cause| inspector.examine(subject, &cause.passing, &in_passing, false));
-    let reversed = reversed.transpose()?.unwrap_or_default();
+    let mut reversed = reversed.transpose()?.unwrap_or_default();
     // The passing run may have had more threads.
     let mut threads = if cause.is_some() { thread_names(subject.machine()) } else { Vec::new() };
-    let examined = inspector.examine(subject, run, &wanted, true)?;
+    let mut examined = inspector.examine(subject, run, &wanted, true)?;
+    let unopened = examined.steps.clone();
+    if cause.is_some_and(|cause| is_inside_a_lock(cause, &examined, &reversed)) {
+        examined.open_locks();
+        reversed.open_locks();
+    }
     let machine = subject.machine();
     let names = thread_names(machine);
     threads.splice(..names.len().min(threads.len()), names);
 
-    let mut sentence = Sentence { inspector: &mut inspector, threads: &threads };
+    let mut sentence = Sentence { inspector: &mut inspector, threads: &threads, named: Vec::new() };
     let mut decisive = Vec::new();
     if let Some((text, location)) =
         cause.and_then(|c| word(&mut sentence, c, &examined, &reversed, &mut decisive))
     {
         (finding.cause, finding.cause_location) = (Some(text), location);
     }
+    let named = sentence.named;
     let panic = fatal_panic_step(&examined, finding);
-    let skipped = &selection.skipped;
+    let (selection, pending) = (&selection, cause.and_then(|cause| pending(cause, &reversed)));
     let (inspector, examined) = (&mut inspector, &examined);
     finding.events = Narrator {
         inspector,
@@ -67,8 +74,10 @@ pub fn tell(
         examined,
         threads: &threads,
         decisive: &decisive,
+        named: &named,
         panic,
-        skipped,
+        selection,
+        pending,
     }
     .events();
     finding
@@ -84,7 +93,7 @@ pub fn tell(
         }
     }
     finding.threads = threads;
-    ending(machine, &run.execution.outcome, inspector, examined, free, finding);
+    ending(machine, &run.execution.outcome, inspector, &unopened, free, finding);
     Ok(panic)
 }
 
@@ -103,6 +112,18 @@ fn cause_steps(cause: &Cause) -> (BTreeSet<usize>, BTreeSet<usize>) {
 
 fn failing_steps(window: Window) -> impl Iterator<Item = usize> {
     [window.opens, Some(window.intrudes), window.closed].into_iter().flatten()
+}
+
+/// Whether the window lies within one call of a lock, which is then itself the suspect.
+fn is_inside_a_lock(cause: &Cause, failing: &Examined, passing: &Examined) -> bool {
+    let Reason::Window(Window { opens: Some(opens), closes, .. }, _) = cause.reason else {
+        return false;
+    };
+    failing.steps.get(&opens).zip(passing.steps.get(&closes)).is_some_and(|(opens, closes)| {
+        let (opens, closes) = (&opens.calls, &closes.calls);
+        !closes.inside.is_empty()
+            && (opens.operation, &opens.own) == (closes.operation, &closes.own)
+    })
 }
 
 /// The sentence for a cause. Adds the steps that it names to `decisive`.
@@ -135,6 +156,19 @@ fn word(
             decisive.extend([early].into_iter().chain(late_in_failure));
             Some(sentence.order(failing.get(&early)?, passing.get(&late)?))
         }
+    }
+}
+
+/// The half of the pair that the failing run never got to, and the step that it was too late for.
+fn pending<'a>(cause: &Cause, passing: &'a Examined) -> Option<(usize, &'a Seen)> {
+    match cause.reason {
+        Reason::Window(Window { closed: None, intrudes, closes, .. }, _) => {
+            Some((intrudes, passing.steps.get(&closes)?))
+        }
+        Reason::Order { late_in_failure: None, early, late } => {
+            Some((early, passing.steps.get(&late)?))
+        }
+        _ => None,
     }
 }
 
@@ -198,14 +232,13 @@ fn ending(
     machine: &Machine,
     outcome: &Outcome,
     inspector: &mut Inspector,
-    examined: &Examined,
+    seen: &BTreeMap<usize, Seen>,
     free: Option<usize>,
     finding: &mut Finding,
 ) {
     let (thread, address) = match *outcome {
         Outcome::Deadlock | Outcome::Livelock => {
-            let mut stuck =
-                Stuck { machine, inspector, seen: &examined.steps, threads: &finding.threads };
+            let mut stuck = Stuck { machine, inspector, seen, threads: &finding.threads };
             let (stacks, cycle) = stuck.explain();
             finding.location =
                 stacks.iter().rev().find_map(|stack| stack.frames.first()?.location.clone());
@@ -219,16 +252,25 @@ fn ending(
         _ => return,
     };
     let frames = inspector.calls(machine, thread, address).own;
+    let freed = free.and_then(|at| seen.get(&at));
     let caption = match outcome {
         Outcome::Signal { signal, .. } => format!("gets {}", signal_name(*signal)),
-        Outcome::DoubleFree { .. } => format!("frees `{}` again", inspector.name(address)),
+        Outcome::DoubleFree { .. } => {
+            let block = freed.map_or("memory".to_owned(), |seen| inspector.object(&seen.step));
+            format!("frees `{block}` again")
+        }
         _ => format!("uses `{}` after it was freed", inspector.name(address)),
     };
     let (thread, text) = (thread.index(), caption.replace('`', ""));
     finding.location = frames.first().and_then(|frame| frame.location.clone());
-    finding.events.push(Event { thread, kind: EventKind::Failure, text, frames: frames.clone() });
+    // The bad access is the last step, so it may have been told as an ordinary one.
+    let told = finding
+        .events
+        .pop_if(|last| address != 0 && (last.thread, &last.frames) == (thread, &frames));
+    let kind = told.map_or(EventKind::Failure, |told| told.kind.min(EventKind::Failure));
+    finding.events.push(Event { thread, kind, text, frames: frames.clone(), focus: 0 });
     finding.stacks.push(Stack { thread, caption, frames });
-    finding.stacks.extend(free.and_then(|at| examined.steps.get(&at)).map(|seen| Stack {
+    finding.stacks.extend(freed.map(|seen| Stack {
         thread: seen.step.thread.index(),
         caption: "freed it".into(),
         frames: seen.calls.own.clone(),

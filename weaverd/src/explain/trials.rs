@@ -27,8 +27,6 @@ pub struct Run {
     /// Each preempted thread, and how many steps all threads had taken by then.
     pub preemptions: Vec<(usize, ThreadId)>,
     pub delays: Vec<Delay>,
-    /// How many segments it takes before the default policy does the rest alike.
-    pub needed: usize,
 }
 
 /// Follows a plan, skipping what does not apply, and notes what it did.
@@ -103,8 +101,8 @@ impl Planned<'_> {
         }
         self.preempted.resize(self.starts.len(), false);
         let Planned { starts: segments, preempted, preemptions, delays, needed, .. } = self;
-        let shape = Failing { segments, preempted, delays: delays.len() };
-        Run { execution, shape, preemptions, delays, needed }
+        let shape = Failing { segments, preempted, delays: delays.len(), needed };
+        Run { execution, shape, preemptions, delays }
     }
 }
 

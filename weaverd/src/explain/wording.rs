@@ -78,10 +78,12 @@ pub fn callee(calls: &Calls) -> Option<String> {
     Some(short_name(calls.all[..caller].last()?.function.as_deref()?))
 }
 
-/// The sentence that names the cause, and the line that it is about.
+/// Writes the sentence that names the cause, and gives the line that it is about.
 pub struct Sentence<'a> {
     pub inspector: &'a mut Inspector,
     pub threads: &'a [String],
+    /// The frames that it has named.
+    pub named: Vec<Frame>,
 }
 
 impl Sentence<'_> {
@@ -98,10 +100,14 @@ impl Sentence<'_> {
             None => (None, closes.calls.own.first()),
         };
         let deed = self.deed(intrudes, nearest(&intrudes.calls.own, last));
-        let closing = self.act(closes, last, intrudes);
+        let is_one_place = opens.is_none_or(|opens| opens.step.address == intrudes.step.address);
+        let closing = self.act(closes, last, Some(intrudes).filter(|_| is_one_place));
         let span = match opens {
             Some(opens) => {
-                format!("between {victim}'s {} and its {closing}", self.act(opens, first, intrudes))
+                format!(
+                    "between {victim}'s {} and its {closing}",
+                    self.act(opens, first, Some(intrudes))
+                )
             }
             None => format!("before {victim}'s {closing}"),
         };
@@ -115,7 +121,7 @@ impl Sentence<'_> {
     pub fn order(&mut self, early: &Seen, late: &Seen) -> (String, Option<Location>) {
         let frame = early.calls.own.first();
         let (deed, other) = (self.deed(early, frame), &self.threads[late.step.thread.index()]);
-        let act = self.act(late, nearest(&late.calls.own, frame), early);
+        let act = self.act(late, nearest(&late.calls.own, frame), Some(early));
         let location = frame.and_then(|frame| frame.location.clone());
         (format!("{deed} before {other}'s {act}. {}", self.proof(late)), location)
     }
@@ -126,6 +132,7 @@ impl Sentence<'_> {
     }
 
     fn deed(&mut self, seen: &Seen, frame: Option<&Frame>) -> String {
+        self.named.extend(frame.cloned());
         let (thread, verb) = (&self.threads[seen.step.thread.index()], verb(seen));
         let object = match self.object(seen) {
             Some(name) => format!("{} `{name}`", verb.past),
@@ -135,16 +142,19 @@ impl Sentence<'_> {
     }
 
     /// A step as a noun. Its object goes without saying if it is that of `after`.
-    fn act(&mut self, seen: &Seen, frame: Option<&Frame>, after: &Seen) -> String {
+    fn act(&mut self, seen: &Seen, frame: Option<&Frame>, after: Option<&Seen>) -> String {
+        self.named.extend(frame.cloned());
         let verb = verb(seen);
-        let object = (seen.step.address != after.step.address).then(|| self.object(seen)).flatten();
+        let object = self
+            .object(seen)
+            .filter(|name| after.is_none_or(|after| self.object(after).as_ref() != Some(name)));
         let object = object.map(|name| format!(" {} `{name}`", verb.preposition));
         format!("{}{}{}", verb.noun, object.unwrap_or_default(), at(frame))
     }
 
     fn object(&mut self, seen: &Seen) -> Option<String> {
         let has_one = seen.step.address != 0 && !verb(seen).preposition.is_empty();
-        has_one.then(|| self.inspector.name(seen.step.address))
+        has_one.then(|| self.inspector.object(&seen.step))
     }
 }
 

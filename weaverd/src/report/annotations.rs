@@ -36,7 +36,7 @@ pub fn annotations(records: &[Record]) -> String {
 fn position(finding: &Finding, checkout: &Path) -> Option<String> {
     let mut events: Vec<_> = finding.events.iter().collect();
     events.sort_by_key(|event| event.kind);
-    let frames = events.into_iter().flat_map(|event| &event.frames);
+    let frames = events.into_iter().flat_map(|event| event.shown());
     let mut candidates = (finding.cause_location.iter())
         .chain(frames.filter_map(|frame| frame.location.as_ref()))
         .chain(&finding.location);

@@ -105,6 +105,15 @@ pub struct Event {
     pub text: String,
     /// The program's own frames, innermost first.
     pub frames: Vec<Frame>,
+    /// Which of them to show: for a decisive step, the one that the cause names.
+    pub focus: usize,
+}
+
+impl Event {
+    /// The frame to show, and its callers.
+    pub fn shown(&self) -> &[Frame] {
+        &self.frames[self.focus..]
+    }
 }
 
 /// A sort of event, from the most telling to the least.

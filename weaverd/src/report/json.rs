@@ -41,7 +41,7 @@ fn add_finding(object: &mut Value, finding: &Finding) {
     });
     let events = finding.events.iter().map(|event| {
         let (thread, kind) = (finding.thread(event.thread), kind_name(event.kind));
-        let frame = event.frames.first().map(frame);
+        let frame = event.shown().first().map(frame);
         json!({ "thread": thread, "kind": kind, "text": event.text, "frame": frame })
     });
     object["replay"] = json!(finding.token.as_ref().map(ToString::to_string));

@@ -56,7 +56,7 @@ pub(super) fn fold(events: &[Event], close_calls: bool) -> Vec<Row<'_>> {
     let opens = |event: &&Event| event.kind <= EventKind::Time || event.kind == EventKind::Block;
     let mut rows: Vec<Row> = Vec::new();
     for (at, event) in events.iter().enumerate() {
-        let mut frames = &event.frames[..];
+        let mut frames = if close_calls { event.shown() } else { &event.frames };
         if close_calls && !opens(&event) {
             let own = |other: &&Event| other.thread == event.thread && opens(other);
             let neighbours = [events[..at].iter().rfind(own), events[at..].iter().find(own)];
@@ -64,7 +64,7 @@ pub(super) fn fold(events: &[Event], close_calls: bool) -> Vec<Row<'_>> {
                 frames
                     .iter()
                     .rev()
-                    .zip(other.frames.iter().rev())
+                    .zip(other.shown().iter().rev())
                     .take_while(|(a, b)| a == b)
                     .count()
             });

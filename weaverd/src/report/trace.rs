@@ -8,6 +8,8 @@ use super::{EventKind, Finding, Style, count};
 
 /// With more threads than this, the trace is a list.
 const MAX_COLUMNS: usize = 3;
+/// How many rows away from the cause still count as its surroundings.
+const NEAR: usize = 6;
 
 /// How threads are told apart.
 enum Layout {
@@ -79,6 +81,13 @@ fn select(rows: &[Row], height: usize) -> Vec<bool> {
             kind => (kind, distance),
         }
     });
+
+    // In a trace too long to show whole, what is far from the cause only distracts.
+    if rows.iter().map(|row| 1 + usize::from(has_source_line(row))).sum::<usize>() > height {
+        order.retain(|at| {
+            rows[*at].kind <= EventKind::Time || distance(*at).is_none_or(|far| far <= NEAR)
+        });
+    }
 
     let mut shown = vec![false; rows.len()];
     // Everything starts inside one gap, which takes a line.
