@@ -327,6 +327,7 @@ fn describe(path: &[Link], scalar: Option<&Layout>) -> Option<(String, bool)> {
     }
     // A variable, or what a closure captured.
     let variable = path.iter().enumerate().rev().find_map(|(at, link)| match link {
+        Link::Variable { name: "self", .. } => None,
         Link::Variable { name, is_own: true } => Some((at, *name)),
         Link::Field { owner, name } if owner.name.starts_with('{') && !owner.is_runtime => {
             Some((at, name.trim_start_matches("_ref__")))
@@ -344,5 +345,6 @@ fn describe(path: &[Link], scalar: Option<&Layout>) -> Option<(String, bool)> {
         }
         _ => None,
     });
-    Some((outermost.or(scalar.map(Layout::base_name))?.to_owned(), false))
+    let is_own = matches!(path.first(), Some(Link::Variable { is_own: true, .. }));
+    Some((outermost.or(scalar.map(Layout::base_name))?.to_owned(), is_own))
 }

@@ -1,5 +1,7 @@
 //! Turns examined steps into the events of a trace.
 
+use rustc_hash::FxHashMap;
+
 use super::inspect::{Calls, Examined, Inspector, Seen};
 use super::operations::Operation;
 use super::select::{Selection, births};
@@ -65,12 +67,14 @@ impl Narrator<'_> {
             events.push((delay.step, 2, event(delay.thread, EventKind::Time, text, &calls)));
         }
 
+        let mut latest = FxHashMap::default();
         let births = births(&self.run.execution.trace);
         let (mut previous, mut skipped): (Option<&Seen>, _) = (None, &self.selection.skipped[..]);
         for (&at, seen) in self.examined.steps.range(..=end) {
             let (missed, rest) = skipped.split_at(skipped.partition_point(|step| *step < at));
             let spawned = births.iter().rposition(|birth| *birth == at);
-            let told = [self.action(at, seen, previous, spawned), self.block(seen)];
+            let own_previous = latest.get(&seen.step.thread).copied();
+            let told = [self.action(at, seen, [previous, own_previous], spawned), self.block(seen)];
             if told.iter().any(Option::is_some) {
                 if let Some(&first) = missed.first().filter(|_| !is_locking(&seen.calls)) {
                     let text = format!("{} not shown", count(missed.len() as u64, "shared step"));
@@ -78,6 +82,9 @@ impl Narrator<'_> {
                     events.push((at, 0, event(thread, EventKind::Gap, text, &Calls::default())));
                 }
                 (previous, skipped) = (Some(seen), rest);
+                if told[0].is_some() {
+                    latest.insert(seen.step.thread, seen);
+                }
             }
             events.extend(told.into_iter().flatten().map(|event| (at, 3, event)));
         }
@@ -103,7 +110,7 @@ impl Narrator<'_> {
         &mut self,
         at: usize,
         seen: &Seen,
-        previous: Option<&Seen>,
+        [previous, own_previous]: [Option<&Seen>; 2],
         spawned: Option<usize>,
     ) -> Option<Event> {
         let Seen { step, calls, .. } = seen;
@@ -140,7 +147,11 @@ impl Narrator<'_> {
                     (previous.step.thread, &previous.calls.own) == (step.thread, &calls.own)
                         && (is_same_call || step.kind == StepKind::Wake)
                 };
-                let repeats = previous.is_some_and(continues);
+                let is_internal = own_previous
+                    .is_some_and(|own| continues(own) && own.step.address != step.address);
+                let is_look = step.kind == StepKind::Read
+                    && calls.operation.is_some_and(|op| op != Operation::Wait);
+                let repeats = previous.is_some_and(continues) || is_internal || is_look;
                 let is_dull =
                     matches!(calls.operation, Some(Operation::Plumbing | Operation::Panic))
                         || !is_related && self.is_bookkeeping(seen);
@@ -197,9 +208,7 @@ impl Narrator<'_> {
             _ if seen.calls.operation == Some(Operation::Plumbing) => {
                 "waits for its threads".to_owned()
             }
-            Wait::Futex { address, .. } if seen.calls.operation == Some(Operation::Wait) => {
-                format!("blocks on {}", self.inspector.name(*address))
-            }
+
             _ => "blocks".to_owned(),
         };
         Some(Event {

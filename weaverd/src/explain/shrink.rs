@@ -107,7 +107,7 @@ pub fn shrink(mut best: Failing, attempt: &mut dyn FnMut(&[Segment]) -> Trial) -
         // A preemption inside a critical section makes the others wait, which costs switches.
         let is_tangled = |best: &Failing, at: usize| {
             best.preempted.get(at) == Some(&true)
-                && next_of_same_thread(&best.segments, at).is_some_and(|next| next > at + 2)
+                && next_of_same_thread(&best.segments, at + 1).is_some()
         };
         for at in (0..best.segments.len()).rev() {
             for part in 1..SLIDES {
