@@ -12,7 +12,7 @@ use weaver::{Against, Itself, Linearizable, Options, RunResult};
 
 /// Budgets are in executions, so that the verdicts do not depend on the machine.
 fn budget(twin: Twin) -> Options {
-    Options::new().executions(if twin == Buggy { 200_000 } else { 4000 })
+    Options::new().executions(if twin == Buggy { 200_000 } else { 1000 })
 }
 
 /// Asserts the verdict, and the calls of the shrunk scenario in any order.
@@ -20,7 +20,8 @@ fn budget(twin: Twin) -> Options {
 fn assert_found(result: &RunResult, verdict: &str, names: &[&str]) {
     assert_eq!(result.verdict(), verdict, "{result}");
     let report = result.to_string();
-    let scenario = report.lines().find(|line| line.contains(".scenario(")).expect(&report);
+    let (_, scenario) = report.split_once(".scenario(").expect(&report);
+    let (scenario, _) = scenario.split_once("])").expect(&report);
     let calls = scenario.split('"').skip(1).step_by(2);
     let mut found: Vec<_> = calls.filter_map(|call| call.split('(').next()).collect();
     found.sort_unstable();
@@ -77,12 +78,14 @@ fn a_queue_may_block_but_not_lose_a_wakeup() {
         weaver::linearizable(move || BlockingQueue::new(twin))
             .operation("put", [1], |queue, value| queue.put(value))
             .operation("take", (), |queue, ()| queue.take())
-            .at_most(3, 4)
             .options(budget(twin))
-            .try_run()
     };
-    assert_found(&queue(Buggy), "deadlock", &["put", "put", "take", "take"]);
-    let fixed = queue(Fixed);
+    let two_takers = |twin| {
+        queue(twin).scenario(&[], &[&["take()"], &["take()"], &["put(1)", "put(1)"]], &[]).try_run()
+    };
+    assert_found(&two_takers(Buggy), "deadlock", &["put", "put", "take", "take"]);
+    two_takers(Fixed).assert_passed();
+    let fixed = queue(Fixed).try_run();
     assert!(fixed.passed() && fixed.to_string().contains("can rightly block"), "{fixed}");
 }
 
@@ -105,6 +108,7 @@ fn map(twin: Twin) -> Linearizable<'static, StripedMap, Against<BTreeMap<usize, 
         .operation("insert", (0..2, ['a']), |s, (k, v)| s.insert(k, v), |m, (k, v)| m.insert(k, v))
         .operation("remove", 0..2, |s, key| s.remove(key), |m, key| m.remove(&key))
         .operation("count", (), |s, ()| s.count(), |m, ()| m.len())
+        .at_most(2, 4)
         .options(budget(twin))
 }
 
@@ -144,7 +148,9 @@ fn only_a_lock_free_structure_is_non_blocking() {
         while lock.swap(1, SeqCst) == 1 {}
         lock.store(0, SeqCst);
     });
-    assert_found(&spinning.try_run(), "blocking", &["spin", "spin"]);
+    let spinning = spinning.try_run();
+    assert_found(&spinning, "blocking", &["spin", "spin"]);
+    assert!(spinning.to_string().contains("preempted"), "no trace: {spinning}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::operations::{Operations, Value};
 use super::orders::{Event, History, Orders};
 use super::scenario::{Call, Scenario};
 use crate::protocol::{Failure, SUSPENSION};
-use crate::session::{self, Mode};
+use crate::session::{self, Mode, unlogged};
 use crate::{Panic, Role};
 
 /// Makes the scenario's calls, and fails if none of `orders` explains their results.
@@ -31,12 +31,27 @@ pub(super) fn execute<T: Sync>(
     let returned: Vec<_> = scenario.threads.iter().map(|_| AtomicUsize::new(0)).collect();
     let real = &operations.real;
     let threads = session::race(Mode::Searched, returned.len(), &|thread| {
-        let calls = &scenario.threads[thread];
-        let mut events = Vec::with_capacity(calls.len());
-        for call in calls {
-            let follows = returned.iter().map(|count| count.load(SeqCst)).collect();
-            events.push(Event { follows, result: real[call.operation](&state, call.argument) });
-            returned[thread].store(events.len(), SeqCst);
+        let (calls, own) = unlogged(|| (&scenario.threads[thread][..], &returned[thread]));
+        let (returned, mut events) = unlogged(|| (&returned[..], Vec::with_capacity(calls.len())));
+        let mut done = 0;
+        while done < calls.len() {
+            let (call, argument, mut follows) = unlogged(|| {
+                let Call { operation, argument } = calls[done];
+                (&*real[operation], argument, vec![0; returned.len()])
+            });
+            // An iterator would add steps of its own in an unoptimised build.
+            let mut other = 0;
+            while other < returned.len() {
+                if other != thread {
+                    let count = returned[other].load(SeqCst);
+                    unlogged(|| follows[other] = count);
+                }
+                other += 1;
+            }
+            let result = call(&state, argument);
+            done += 1;
+            own.store(done, SeqCst);
+            unlogged(|| events.push(Event { follows, result }));
         }
         events
     })?;
@@ -46,12 +61,19 @@ pub(super) fn execute<T: Sync>(
     let history = History { before, threads, after };
     let problem = if waited {
         "a call waited for a suspended thread"
-    } else if orders.is_some_and(|orders| !orders.explain(&history)) {
+    } else if unlogged(|| orders.is_some_and(|orders| !orders.explain(&history))) {
         "no sequential order explains these results"
     } else {
-        return Ok(session::catch(Role::After, || drop((history, state)))?);
+        return Ok(session::catch(Role::After, || {
+            // The results may own parts of the structure, so their destructors are watched.
+            let History { before, threads, after } = history;
+            let racing =
+                unlogged(|| threads.into_iter().flatten().map(|e| e.result).collect::<Vec<_>>());
+            drop((before, racing, after, state));
+        })?);
     };
-    let message = format!("{problem}:\n{}", operations.table(scenario, remarks(&history)));
+    let message =
+        unlogged(|| format!("{problem}:\n{}", operations.table(scenario, remarks(&history))));
     Err(Panic { role: Role::Body, message, location: None }.into())
 }
 

@@ -113,7 +113,9 @@ impl<'a, T: Send + Sync, Reference> Linearizable<'a, T, Reference> {
         assert!(!taken, "there are two operations named `{name}`; rename one");
         self.operations.signatures.push(Signature { calls, owner: None });
         let own = values.clone();
-        let real = move |state: &T, index: usize| Value::new(call(state, own[index].clone()));
+        let real = move |state: &T, index: usize| {
+            Value::new(call(state, session::unlogged(|| &own[index]).clone()))
+        };
         self.operations.real.push(Box::new(real));
         values
     }

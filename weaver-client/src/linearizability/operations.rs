@@ -20,7 +20,7 @@ impl<R: PartialEq + Debug + Send + 'static> Comparable for R {
 
 impl Value {
     pub fn new(value: impl PartialEq + Debug + Send + 'static) -> Value {
-        Value(Box::new(value))
+        crate::session::unlogged(|| Value(Box::new(value)))
     }
 }
 

@@ -108,6 +108,13 @@ fn search_from(
     }
 }
 
+/// Does bookkeeping that no other thread can see. `weaverd` knows this function by name, and
+/// counts no steps inside it, which keeps executions short and traces clean.
+#[inline(never)]
+pub(crate) fn unlogged<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// The result of a search on a platform where Weaver cannot run.
 pub fn skipped() -> SearchResult {
     let warning = "skipped: Weaver runs on Linux x86_64 only".to_owned();

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::{Mode, catch, channel};
+use super::{Mode, catch, channel, unlogged};
 use crate::protocol::{Failure, Op};
 use crate::{Panic, Role};
 
@@ -29,7 +29,8 @@ pub fn race<R: Send>(
             if gated {
                 channel::call(Op::Gate, 0, &[]);
             }
-            slot.0 = Some(catch(role, || body(index)));
+            let result = catch(role, || body(index));
+            unlogged(|| slot.0 = Some(result));
             if gated {
                 channel::call(Op::Done, 0, &[]);
             }
@@ -53,16 +54,18 @@ pub fn race<R: Send>(
         }
     }
 
-    let mut panics = Vec::new();
-    for slot in &mut slots {
-        match slot.0.take().expect("every thread has played its part") {
-            Ok(value) => values.push(value),
-            Err(panic) => panics.push(panic),
+    unlogged(|| {
+        let mut panics = Vec::new();
+        for slot in &mut slots {
+            match slot.0.take().expect("every thread has played its part") {
+                Ok(value) => values.push(value),
+                Err(panic) => panics.push(panic),
+            }
         }
-    }
-    // A parked thread still holds a reference to its slot.
-    if gated {
-        std::mem::forget(slots);
-    }
-    if panics.is_empty() { Ok(values) } else { Err(Failure { panics }) }
+        // A parked thread still holds a reference to its slot.
+        if gated {
+            std::mem::forget(slots);
+        }
+        if panics.is_empty() { Ok(values) } else { Err(Failure { panics }) }
+    })
 }

@@ -60,7 +60,7 @@ impl Planned<'_> {
                 let until =
                     if steps == UNTIL_BLOCKED { Until::Blocked } else { Until::Steps(left) };
                 let stall =
-                    if self.began.is_none() { stall.min(view.stall_left) } else { Duration::ZERO };
+                    if self.began.is_none() { view.allowed_stall(stall) } else { Duration::ZERO };
                 self.began.get_or_insert(now);
                 return Some(Grant { thread, until, stall });
             }

@@ -121,6 +121,9 @@ impl Roles {
         if mangled.contains("6atomic") && mangled.contains("4load") {
             self.loads.insert(address);
         }
+        if mangled.contains("6weaver7session8unlogged") {
+            return (Some(Entry::Muted), None);
+        }
         // Demangling every symbol would take longer than a small search.
         if !mangled.contains("thread") && !mangled.contains("stack_overflow") {
             return (None, None);

@@ -48,7 +48,7 @@ impl Scheduler for Follow {
         loop {
             let starting = self.left.is_none();
             let segment = *self.segments.get(self.next - usize::from(!starting))?;
-            let stall = if starting { segment.stall.min(view.stall_left) } else { Duration::ZERO };
+            let stall = if starting { view.allowed_stall(segment.stall) } else { Duration::ZERO };
             if view.of(segment.thread).is_possible() {
                 self.next += usize::from(starting);
                 let steps = *self.left.get_or_insert(segment.steps);

@@ -88,6 +88,11 @@ impl View<'_> {
         self.threads.get(thread.index()).copied().unwrap_or(Readiness::Blocked)
     }
 
+    /// As much of a recorded stall as is allowed. A suspension is a mark, not a delay, and is kept.
+    pub fn allowed_stall(&self, stall: Duration) -> Duration {
+        if stall == weaver::protocol::SUSPENSION { stall } else { stall.min(self.stall_left) }
+    }
+
     /// The threads whose readiness passes `test`.
     pub fn those(&self, test: impl Fn(Readiness) -> bool) -> impl Iterator<Item = ThreadId> {
         (0..self.threads.len() as u16).map(ThreadId).filter(move |thread| test(self.of(*thread)))

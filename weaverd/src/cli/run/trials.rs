@@ -8,7 +8,7 @@ use weaver::{Panic, Role};
 use super::super::Result;
 use super::searches::Found;
 use crate::engine::{self, Outcome, SearchOptions, Subject};
-use crate::report::{Covered, Finding, Verdict};
+use crate::report::{Covered, EventKind, Finding, Verdict};
 use crate::suspension;
 
 /// A trial's budget is in executions, so that a replay repeats it. This only ends a runaway.
@@ -49,6 +49,13 @@ pub(super) fn verdict(outcome: &Outcome) -> &'static str {
 
 /// Adds the scenario to a finding.
 pub(super) fn describe(finding: &mut Finding, trial: &Trial, panics: &[Panic], package: &Path) {
+    if trial.suspend {
+        // The jump of the clock only marks the wait.
+        finding.facts.clear();
+        for event in finding.events.iter_mut().filter(|event| event.kind == EventKind::Time) {
+            event.text = "resumes, since no other thread can finish without it".into();
+        }
+    }
     finding.test = Some(super::paste::test(&trial.caller, &trial.source, package));
     finding.message = Some(match panics {
         // The check's own complaint has the calls, with their results.
