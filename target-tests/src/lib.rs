@@ -1,6 +1,7 @@
 //! Subjects for Weaver's own tests, in buggy and fixed pairs.
 
 pub mod classics;
+pub mod guide;
 pub mod support;
 
 #[cfg(doctest)]
@@ -9,4 +10,16 @@ mod manual {
     mod testing {}
     #[doc = include_str!("../../docs/linearizability.md")]
     mod linearizability {}
+    #[doc = include_str!("../../docs/positions.md")]
+    mod positions {}
+    #[doc = include_str!("../../docs/breakpoints.md")]
+    mod breakpoints {}
+    #[doc = include_str!("../../docs/sweeps.md")]
+    mod sweeps {}
+    #[doc = include_str!("../../docs/annotated-tests.md")]
+    mod annotated_tests {}
+    #[doc = include_str!("../../docs/scripts.md")]
+    mod scripts {}
+    #[doc = include_str!("../../docs/without-instrumentation.md")]
+    mod without_instrumentation {}
 }

@@ -40,6 +40,8 @@ pub enum Error {
         "the program took another path when it was restarted. Make what it does before the search independent of outside files, servers and processes"
     )]
     Unrestartable,
+    #[error("{0}")]
+    Directed(String),
     #[error("interrupted")]
     Interrupted,
     #[error(

@@ -4,6 +4,7 @@
 pub mod address;
 pub mod cli;
 pub mod debuginfo;
+pub mod direct;
 pub mod engine;
 mod error;
 pub mod explain;

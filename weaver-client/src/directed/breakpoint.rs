@@ -1,9 +1,10 @@
 //! Stops one thread at a position until the test lets it go.
 
-use std::any::type_name;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
-use std::thread::{self, JoinHandle};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use super::{Place, Status, ThreadRef, link};
 use crate::CodePosition;
@@ -15,11 +16,38 @@ const WHAT: &str = "a breakpoint";
 ///
 /// Until it is given a thread, it applies to every thread but the one that made it. Dropping it
 /// lets a stopped thread go on.
-#[derive(Debug)]
 #[must_use = "a breakpoint is removed when it is dropped"]
 pub struct Breakpoint {
     id: u32,
-    handler: Option<JoinHandle<()>>,
+    handler: Option<&'static Handler>,
+}
+
+/// It is leaked, since a thread may be on its way into it when the breakpoint is dropped.
+struct Handler {
+    breakpoint: u32,
+    state: Mutex<Handling>,
+}
+
+enum Handling {
+    Ready(Box<dyn FnMut(&Place) -> Hit + Send>),
+    Panicked(Box<dyn Any + Send>),
+    Removed,
+}
+
+impl Handler {
+    /// The driver makes a thread call this from the instruction that it is stopped at.
+    extern "C" fn call(&self) {
+        let send = |command| link::request(WHAT, &Request::Breakpoint(self.breakpoint, command));
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (Handling::Ready(decide), Response::Place(place)) = (&mut *state, send(Command::Hit))
+        {
+            match panic::catch_unwind(AssertUnwindSafe(|| decide(&place))) {
+                Ok(Hit::Stop) => drop(send(Command::Confirm)),
+                Ok(Hit::Continue) => {}
+                Err(payload) => *state = Handling::Panicked(payload),
+            }
+        }
+    }
 }
 
 /// What a breakpoint's handler decides.
@@ -105,29 +133,18 @@ impl Breakpoint {
 
     /// Has `handler` decide whether each hit stops the thread.
     ///
-    /// It runs on a thread of its own while the one that hit is held. If it panics, that thread
-    /// goes on, and the panic is repeated when the breakpoint is dropped.
+    /// It runs on the thread that hit. If it panics, that thread goes on, and the panic is repeated
+    /// when the breakpoint is dropped.
     #[track_caller]
-    pub fn handler(mut self, mut handler: impl FnMut(&Place) -> Hit + Send + 'static) -> Self {
+    pub fn handler(mut self, handler: impl FnMut(&Place) -> Hit + Send + 'static) -> Self {
         assert!(self.handler.is_none(), "this breakpoint has a handler already");
-        let id = self.id;
-        let serve = move || {
-            let next =
-                |stop| link::request(WHAT, &Request::Breakpoint(id, Command::NextHit { stop }));
-            let (mut stop, mut verdict) = (false, Ok(Hit::Continue));
-            while let Response::Place(place) = next(stop) {
-                if verdict.is_ok() {
-                    verdict = panic::catch_unwind(AssertUnwindSafe(|| handler(&place)));
-                }
-                stop = matches!(verdict, Ok(Hit::Stop));
-            }
-            if let Err(payload) = verdict {
-                panic::resume_unwind(payload);
-            }
-        };
-        self.handler = Some(thread::spawn(serve));
-        let thread = link::number(WHAT, &Request::NewestThread("handler".into()));
-        self.with(Command::Handler(thread as u32))
+        let state = Mutex::new(Handling::Ready(Box::new(handler)));
+        let handler: &Handler = Box::leak(Box::new(Handler { breakpoint: self.id, state }));
+        self.handler = Some(handler);
+        self.with(Command::Handler {
+            function: (Handler::call as *const ()).expose_provenance() as u64,
+            argument: std::ptr::from_ref(handler).expose_provenance() as u64,
+        })
     }
 
     /// Ignores hits, and does not count them, until [`enable`](Self::enable).
@@ -240,11 +257,19 @@ impl Breakpoint {
     }
 }
 
+impl fmt::Debug for Breakpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Breakpoint").field(&self.id).finish()
+    }
+}
+
 impl Drop for Breakpoint {
     fn drop(&mut self) {
         link::request(WHAT, &Request::Breakpoint(self.id, Command::Remove));
-        if let Some(handler) = self.handler.take().filter(|_| !thread::panicking())
-            && let Err(payload) = handler.join()
+        let Some(handler) = self.handler else { return };
+        let mut state = handler.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Handling::Panicked(payload) = std::mem::replace(&mut *state, Handling::Removed)
+            && !thread::panicking()
         {
             panic::resume_unwind(payload);
         }

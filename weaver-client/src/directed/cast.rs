@@ -39,7 +39,7 @@ impl Turn<'_> {
         if let (Cue::PLAY, Some(own)) = (link::cue(ready), &mut own) {
             self.catch(|| run(own));
         }
-        match link::cue(Cue::Ended) {
+        match link::cue(if self.panic.is_some() { Cue::Failed } else { Cue::Ended }) {
             Cue::PLAY => {}
             Cue::SKIP => self.counts = false,
             length => {

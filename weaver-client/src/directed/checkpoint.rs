@@ -70,7 +70,7 @@ impl Checkpoint {
     /// If it is not resumed in time.
     pub fn pass(&self) {
         let mut state = self.lock();
-        if let Some(breakpoint) = state.driven {
+        if let Some(breakpoint) = state.driven.filter(|_| state.enabled) {
             drop(state);
             link::cue(Cue::Arrived(breakpoint));
             return;
@@ -111,6 +111,7 @@ impl Checkpoint {
             nth: 1,
             hits: 0,
             phase: Phase::Armed,
+            driven: None,
             ..*state
         };
         drop(state);

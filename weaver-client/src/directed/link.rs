@@ -21,7 +21,8 @@ pub(super) fn run(plan: Plan, body: impl Fn(Mode) -> Result<(), Failure>) -> Run
         return nest(plan, body).into();
     }
     let kind = SearchKind::Directed(encode(&plan));
-    session::run(&SearchRequest { options: Options::new(), kind }, |mode| {
+    let request = SearchRequest { options: Options::new(), kind };
+    let body = |mode| {
         if mode == Mode::Nested {
             session::cannot_run(
                 "breakpoints, sweeps and scripts decide which thread runs, so they cannot be \
@@ -30,7 +31,12 @@ pub(super) fn run(plan: Plan, body: impl Fn(Mode) -> Result<(), Failure>) -> Run
         }
         DIRECTED.store(true, Relaxed);
         body(mode)
-    })
+    };
+    let search = || match plan {
+        Plan::Sweep(_) | Plan::Scripts(_) => session::search_race(&request, body),
+        Plan::Free | Plan::Ask(_) => session::search(&request, body),
+    };
+    session::delegate(search).unwrap_or_else(session::skipped).into()
 }
 
 /// Makes the runs one after another in the current execution, with no rewind between them.

@@ -119,6 +119,8 @@ struct State<T> {
     /// Whether the body is to run, once that has been decided.
     started: Option<bool>,
     result: Option<thread::Result<T>>,
+    /// Whether the handle is gone, so that nobody can take the result.
+    is_dropped: bool,
     when_ended: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -143,6 +145,13 @@ impl<T> Shared<T> {
         }
         let result = panic::catch_unwind(AssertUnwindSafe(body));
         let mut state = self.lock();
+        if state.is_dropped
+            && let Err(payload) = result
+        {
+            // A scope repeats the panic of a thread that nobody joined.
+            drop(state);
+            panic::resume_unwind(payload);
+        }
         state.result = Some(result);
         let listeners = std::mem::take(&mut state.when_ended);
         drop(state);
@@ -180,7 +189,12 @@ impl<T: Send> TestThread<T> {
     ) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test thread {}", COUNT.fetch_add(1, Relaxed) + 1);
-        let state = Mutex::new(State { started: None, result: None, when_ended: Vec::new() });
+        let state = Mutex::new(State {
+            started: None,
+            result: None,
+            is_dropped: false,
+            when_ended: Vec::new(),
+        });
         let shared = Arc::new(Shared { state, changed: Condvar::new() });
         let builder = thread::Builder::new().name(name.clone());
         let thread = spawn(builder, shared.clone()).expect("a test thread can be spawned");
@@ -216,7 +230,8 @@ impl<T> TestThread<T> {
     #[track_caller]
     pub fn try_join(self) -> thread::Result<T> {
         self.start();
-        if self.number.is_some() && self.run_until_idle() != Status::Finished {
+        let rest = self.number.map(|it| link::demand("a test thread", &Request::RunToEnd(it)));
+        if let Some(Response::Status(Status::Blocked | Status::Stopped)) = rest {
             let threads: Vec<String> =
                 whereabouts().into_iter().filter(|it| !it.is_empty()).collect();
             let name = self.thread.name().unwrap_or_default();
@@ -259,7 +274,10 @@ impl<T> ThreadRef for TestThread<T> {
 impl<T> Drop for TestThread<T> {
     fn drop(&mut self) {
         self.shared.decide(false);
-        let result = self.shared.lock().result.take();
+        let mut state = self.shared.lock();
+        state.is_dropped = true;
+        let result = state.result.take();
+        drop(state);
         if let Some(Err(payload)) = result
             && !thread::panicking()
         {

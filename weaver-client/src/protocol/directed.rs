@@ -82,6 +82,8 @@ pub enum Cue {
     /// The caller's role has ended. Returns when all have: [`Cue::PLAY`] if the run counts,
     /// [`Cue::SKIP`] if not, or the length of a text that says how this role failed.
     Ended,
+    /// As [`Cue::Ended`], after a panic.
+    Failed,
     /// The caller has come to the checkpoint that this breakpoint stands for.
     Arrived(u32),
 }
@@ -100,6 +102,7 @@ impl Cue {
             Cue::Ready(role) => 1 | (role as u64) << 8,
             Cue::Unready(role) => 2 | (role as u64) << 8,
             Cue::Ended => 3,
+            Cue::Failed => 5,
             Cue::Arrived(breakpoint) => 4 | (breakpoint as u64) << 8,
         }
     }
@@ -107,9 +110,16 @@ impl Cue {
     /// The cue with this number.
     pub fn from_number(number: u64) -> Option<Cue> {
         let detail = (number >> 8) as u32;
-        [Cue::Message, Cue::Ready(detail), Cue::Unready(detail), Cue::Ended, Cue::Arrived(detail)]
-            .into_iter()
-            .find(|cue| cue.number() == number)
+        [
+            Cue::Message,
+            Cue::Ready(detail),
+            Cue::Unready(detail),
+            Cue::Ended,
+            Cue::Failed,
+            Cue::Arrived(detail),
+        ]
+        .into_iter()
+        .find(|cue| cue.number() == number)
     }
 }
 
@@ -130,6 +140,8 @@ pub enum Request {
     FindThread(u64),
     /// Runs a thread until it finishes, blocks or is stopped.
     RunUntilIdle(u32),
+    /// The same, but waits for other threads' sleeps however long they are.
+    RunToEnd(u32),
     /// Describes where each thread is.
     Whereabouts,
     /// The breakpoints that complete a sweep's list of stops.
@@ -167,13 +179,17 @@ pub enum Command {
     Enable(bool),
     /// Makes it as new, for this thread.
     Rebind(u32),
-    /// Leaves each stop to this thread, which asks with [`Command::NextHit`].
-    Handler(u32),
-    /// Says whether to stop at the last hit, and waits for another.
-    NextHit {
-        /// The handler's verdict on the last hit.
-        stop: bool,
+    /// Has a thread that is due to stop call a handler first.
+    Handler {
+        /// The address of an `extern "C" fn(u64)`.
+        function: u64,
+        /// What to pass to it.
+        argument: u64,
     },
+    /// From a handler: answered by the [`Response::Place`] of the hit.
+    Hit,
+    /// From a handler: the thread is to stop when it returns.
+    Confirm,
     /// Makes a hit hand control to the script with this index.
     ReleaseTo(usize),
     /// Waits until a thread is stopped there.
@@ -219,7 +235,7 @@ pub struct Summary {
     pub stops: Vec<Place>,
     /// How many runs counted.
     pub runs: u64,
-    /// The kind of failure, if the driver found one: `unreached`, `blocked` or `timeout`.
+    /// The kind of failure, if the driver found one: `unreached`, `blocking` or `timeout`.
     pub fault: Option<String>,
     /// What a report should say of the runs.
     pub notes: Vec<String>,

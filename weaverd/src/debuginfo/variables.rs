@@ -25,6 +25,17 @@ pub struct Variable {
 impl Target<'_> {
     /// The variables in scope in a frame and the calls inlined in it, outermost scope first.
     pub fn variables(&self, activation: &Activation) -> Vec<Variable> {
+        let mut variables = self.variables_named_or_not(activation);
+        variables.retain(|variable| !variable.name.is_empty());
+        variables
+    }
+
+    /// The first parameter of a frame's real function, even if the compiler made it up.
+    pub fn first_parameter(&self, activation: &Activation) -> Option<Variable> {
+        self.variables_named_or_not(activation).into_iter().next()
+    }
+
+    fn variables_named_or_not(&self, activation: &Activation) -> Vec<Variable> {
         let mut variables = Vec::new();
         let located = self.locate(activation.site()).filter(|(file, _)| !file.is_system());
         let Some((file, address)) = located else { return variables };
@@ -46,8 +57,9 @@ impl Target<'_> {
                 match die.tag() {
                     gimli::DW_TAG_formal_parameter | gimli::DW_TAG_variable => {
                         if let Some(place) = place(&die, gimli::DW_AT_location, scope)
-                            && let (Some(name), Some(ty)) = (die.name(), die.type_of())
+                            && let Some(ty) = die.type_of()
                         {
+                            let name = die.name().unwrap_or_default();
                             variables.push(Variable { name, ty: Type::of(&ty), place, inlining });
                         }
                     }

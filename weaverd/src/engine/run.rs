@@ -84,7 +84,8 @@ impl Machine {
         result.or_else(|error| if self.process.timed_out() { Ok(abandoned) } else { Err(error) })
     }
 
-    pub(super) fn is_out_of_time(&self) -> bool {
+    /// Whether the execution is about to be abandoned.
+    pub fn is_out_of_time(&self) -> bool {
         interrupted() || self.deadline.is_some_and(|deadline| deadline < Instant::now())
     }
 
@@ -271,7 +272,10 @@ impl Machine {
         }
         let world = &self.state.world;
         let exhausted = self.patience.is_some_and(|patience| world.waits > patience);
-        if !self.awaits_outside() && (exhausted || world.is_livelocked(&|_| true)) {
+        // A driver may yet answer a thread that can free the others.
+        let awaits_driver = world.waiting().any(|(_, wait)| *wait == Wait::Driver);
+        if !self.awaits_outside() && !awaits_driver && (exhausted || world.is_livelocked(&|_| true))
+        {
             return Halt::Ended(Outcome::Livelock);
         }
         Halt::Paused

@@ -26,6 +26,10 @@ pub enum Verdict {
     NotLinearizable,
     /// A call that must not block waited for a suspended thread.
     Blocking,
+    /// A sweep or a script never came to a place where it was to stop.
+    Unreached,
+    /// A run of a sweep took more virtual time than it was given.
+    Timeout,
 }
 
 impl Verdict {
@@ -41,6 +45,8 @@ impl Verdict {
             Verdict::DoubleFree => "double-free",
             Verdict::NotLinearizable => "not-linearizable",
             Verdict::Blocking => "blocking",
+            Verdict::Unreached => "unreached",
+            Verdict::Timeout => "timeout",
         }
     }
 }

@@ -19,6 +19,8 @@ use crate::report::{self, Covered, Record, Status, Style};
 pub(super) struct Found {
     pub covered: Covered,
     pub failure: Option<Execution>,
+    /// The report of a failure that is not to be replayed.
+    pub finding: Option<report::Finding>,
     pub observations: Vec<Vec<u8>>,
     pub notes: Vec<String>,
     /// What the driver of a directed search has to tell the test.
@@ -86,7 +88,10 @@ impl<'j> Run<'j> {
             }
             let shrink = self.replayed().is_none() && !trial.is_some_and(|trial| trial.suspend);
             let how = explain::Options { search: self.searches, shrink, ..Default::default() };
-            let mut finding = explain::explain(&mut self.subject, failure, &how)?;
+            let mut finding = match found.finding {
+                Some(finding) => finding,
+                None => explain::explain(&mut self.subject, failure, &how)?,
+            };
             if let Some(token) = &mut finding.token {
                 (token.libtest, token.whole_program) = (self.job.libtest, whole_program);
                 finding.commands = self.job.commands(token);
@@ -192,12 +197,22 @@ impl<'j> Run<'j> {
             observations: execution.observations.clone(),
             failure: (execution.outcome != Outcome::Pass).then_some(execution),
             notes: replayed.notes,
-            directed: None,
+            ..Found::default()
         })
     }
 
-    fn direct(&mut self, _plan: &str) -> Result<Found> {
-        Err(Error::Garbled("this weaverd does not run directed tests".into()))
+    fn direct(&mut self, plan: &str) -> Result<Found> {
+        let served = crate::direct::serve(&mut self.subject, plan)?;
+        let (failure, finding) = served.failure.unzip();
+        let (executions, complete) = (served.runs, failure.is_none());
+        Ok(Found {
+            covered: Covered { executions, distinct: executions, complete, ..Covered::default() },
+            failure,
+            finding,
+            observations: served.observations.into_iter().collect(),
+            directed: Some(served.reply),
+            ..Found::default()
+        })
     }
 
     /// Adds a failure to the regression file, and says how that went.

@@ -6,7 +6,7 @@ use iced_x86::{FlowControl, MemorySize, Mnemonic, OpKind};
 
 use super::callee::{Callee, Operand};
 use super::flow::{Flow, Node};
-use super::line_table::{Line, LineTable};
+use super::line_table::{Line, LineTable, file_index};
 use super::{Catalog, CopyId, Extent, Region};
 use crate::address::FileAddress;
 use crate::debuginfo::Location;
@@ -63,7 +63,11 @@ impl<'a> Body<'a> {
     }
 
     fn instructions(&self, copy: CopyId) -> BTreeSet<usize> {
-        self.catalog.ranges(copy).iter().flat_map(|range| self.flow.within(range)).collect()
+        // Padding before a loop has the line of the loop's body, but runs only once.
+        let is_code =
+            |index: &usize| self.flow.nodes[*index].instruction.mnemonic() != Mnemonic::Nop;
+        let ranges = self.catalog.ranges(copy);
+        ranges.iter().flat_map(|range| self.flow.within(range)).filter(is_code).collect()
     }
 
     /// Whether nothing of it is left but code that runs in unwinding.
@@ -124,13 +128,8 @@ impl<'a> Body<'a> {
     /// From the first of a copy's instructions to the last, which the optimiser mixes with others.
     fn region(&self, copy: CopyId) -> Region {
         let flow = self.flow;
-        let own = self.instructions(copy);
-        let onward = |from: usize| {
-            flow.nodes[from].next.iter().copied().filter(move |to| !flow.loops_back(from, *to))
-        };
-        let backward = |to: usize| {
-            flow.nodes[to].previous.iter().copied().filter(move |from| !flow.loops_back(*from, to))
-        };
+        let own = self.without_strays(self.instructions(copy));
+        let (onward, backward) = (|from| flow.onward(from), |to| flow.backward(to));
         let after = flow.spread(own.iter().copied(), onward);
         let is_entry =
             |index: &usize| *index == flow.entry || backward(*index).any(|it| !after.contains(&it));
@@ -153,6 +152,24 @@ impl<'a> Body<'a> {
         region.exits.sort();
         region.exits.dedup();
         region
+    }
+
+    /// Leaves out arithmetic that was moved past a neighbouring statement's effects. Otherwise the
+    /// stop after a call could come after the next statement too.
+    fn without_strays(&self, own: BTreeSet<usize>) -> BTreeSet<usize> {
+        let flow = self.flow;
+        let (onward, backward) = (|from| flow.onward(from), |to| flow.backward(to));
+        let effects = || own.iter().copied().filter(|index| flow.nodes[*index].has_effect());
+        let (begun, unfinished) =
+            (flow.spread(effects(), onward), flow.spread(effects(), backward));
+        let is_foreign = |index: &usize| !own.contains(index) && flow.nodes[*index].has_effect();
+        let late = flow.spread(begun.difference(&unfinished).copied().filter(is_foreign), onward);
+        let early =
+            flow.spread(unfinished.difference(&begun).copied().filter(is_foreign), backward);
+        own.iter()
+            .copied()
+            .filter(|index| !late.contains(index) && !early.contains(index))
+            .collect()
     }
 
     /// The calls that the function's own source makes.
@@ -241,10 +258,7 @@ impl Catalog {
     /// The line of the call that an inlined copy stands for.
     pub(super) fn call_line(&self, copy: CopyId) -> Line {
         let die = self.die(copy);
-        let number = |name| die.number(name).unwrap_or(0);
-        Line {
-            file: number(gimli::DW_AT_call_file) as usize,
-            number: number(gimli::DW_AT_call_line) as u32,
-        }
+        let file = file_index(&die, gimli::DW_AT_call_file).unwrap_or(0) as usize;
+        Line { file, number: die.number(gimli::DW_AT_call_line).unwrap_or(0) as u32 }
     }
 }

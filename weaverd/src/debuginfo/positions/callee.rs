@@ -112,7 +112,7 @@ impl Catalog {
                     && !name.contains('<')
         };
         let is_marked = |die: &Die| die.holder_of(gimli::DW_AT_noreturn).is_some();
-        self.definition_of(callee).is_some_and(|definition| is_marked(&definition.die))
+        self.definition_of(callee).is_some_and(|definition| is_marked(&definition.die()))
             || self.symbols_of(callee).into_iter().any(is_standard_failure)
     }
 }
@@ -184,6 +184,11 @@ pub enum Evaluated {
 }
 
 impl Operand {
+    /// What a memory operand adds to its base.
+    pub fn displacement(&self) -> u64 {
+        self.instruction.memory_displacement64()
+    }
+
     /// Evaluates it in a thread stopped at the instruction.
     pub fn evaluate(&self, registers: &Registers) -> Option<Evaluated> {
         let instruction = &self.instruction;

@@ -17,6 +17,11 @@ pub enum PositionError {
          not strip the binary"
     )]
     NoDebugInfo(String),
+    /// The function comes with the toolchain.
+    #[error(
+        "`{0}` is precompiled in the standard library. Stop before or after a call to it instead"
+    )]
+    Precompiled(String),
     /// No function has this name.
     #[error(
         "no function `{name}` has code in this program. Check the spelling, and that the test \
@@ -32,14 +37,14 @@ pub enum PositionError {
     },
     /// The function shares its code with another.
     #[error(
-        "the optimiser merged `{name}` into `{kept}`, which has the same code, so a stop could \
+        "the optimiser merged `{name}` with `{other}`, which has the same code, so a stop could \
          not tell them apart. Build with `opt-level = 0`"
     )]
     Merged {
         /// As given.
         name: String,
-        /// The function that the debug info describes.
-        kept: String,
+        /// The function that it shares its code with.
+        other: String,
     },
     /// Several functions or files have this name.
     #[error("`{name}` is ambiguous{}", listed("Write one of", candidates))]

@@ -35,6 +35,14 @@ impl Node {
         self.instruction.flow_control() == FlowControl::Return
     }
 
+    /// Whether another thread could tell that it has run, or change what it does.
+    pub fn has_effect(&self) -> bool {
+        let instruction = &self.instruction;
+        let has_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+            && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop);
+        self.callee.is_some() || has_memory && instruction.memory_base() != Register::RSP
+    }
+
     pub fn is_tail_call(&self) -> bool {
         self.callee.is_some() && self.instruction.mnemonic() != Mnemonic::Call
     }
@@ -98,6 +106,16 @@ impl Flow {
     /// Whether an edge closes a loop.
     pub fn loops_back(&self, from: usize, to: usize) -> bool {
         self.nodes[to].rank <= self.nodes[from].rank
+    }
+
+    /// The instructions that follow one, other than round a loop.
+    pub fn onward(&self, from: usize) -> impl Iterator<Item = usize> {
+        self.nodes[from].next.iter().copied().filter(move |to| !self.loops_back(from, *to))
+    }
+
+    /// The instructions that lead to one, other than round a loop.
+    pub fn backward(&self, to: usize) -> impl Iterator<Item = usize> {
+        self.nodes[to].previous.iter().copied().filter(move |from| !self.loops_back(*from, to))
     }
 
     /// Everything that `step` leads to from `start`, which is included.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::debuginfo::{CompileUnit, Location, Reader};
+use crate::debuginfo::{CompileUnit, Die, Location, Reader};
 
 /// A line in one of a table's files. Line 0 is code that the compiler gives to no line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,4 +99,12 @@ pub(super) fn normalized(path: &Path) -> PathBuf {
         }
     }
     result
+}
+
+/// An attribute that names one of its unit's files.
+pub(super) fn file_index(die: &Die, name: gimli::DwAt) -> Option<u64> {
+    match die.attr(name)? {
+        gimli::AttributeValue::FileIndex(index) => Some(index),
+        other => other.udata_value(),
+    }
 }

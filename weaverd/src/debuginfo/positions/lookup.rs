@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use memchr::memmem::Finder;
+
+use super::callee::Callee;
 use super::catalog::Definition;
 use super::error::{nearest, similarity};
 use super::line_table::{files, normalized};
 use super::matching::{Fit, Signature};
 use super::name::Name;
 use super::{Catalog, PositionError};
+use crate::address::FileAddress;
 use crate::debuginfo::{Frame, Location, demangle};
 
 /// How alike a name must be to be worth suggesting.
@@ -23,9 +27,11 @@ impl Catalog {
     fn mentioning(&self, stem: &str) -> impl Iterator<Item = (&Definition, &Signature)> {
         // Other identifiers are encoded, and a slice or a tuple has none.
         let is_plain = stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let definitions = self.definitions.iter();
+        let (definitions, finder) = (self.definitions.iter(), Finder::new(stem));
         definitions
-            .filter(move |definition| !is_plain || definition.mangled.contains(stem))
+            .filter(move |definition| {
+                !is_plain || finder.find(definition.mangled.as_bytes()).is_some()
+            })
             .filter_map(|definition| Some((definition, definition.signature()?)))
     }
 
@@ -57,13 +63,30 @@ impl Catalog {
         };
         match found.iter().map(identity).collect::<BTreeSet<_>>().len() {
             0 => Err(self.why_missing(name, &wanted)),
-            1 => Ok(found.into_iter().map(|(definition, ..)| definition).collect()),
+            1 => {
+                let found: Vec<&Definition> = found.into_iter().map(|it| it.0).collect();
+                match found.iter().find_map(|definition| self.twin_of(definition, &wanted)) {
+                    Some(other) => Err(PositionError::Merged { name: name.into(), other }),
+                    None => Ok(found),
+                }
+            }
             _ => {
                 let candidates: BTreeSet<String> = found.iter().map(|it| spelling(it.0)).collect();
                 let candidates = candidates.into_iter().collect();
                 Err(PositionError::Ambiguous { name: name.into(), candidates })
             }
         }
+    }
+
+    /// Another Rust function that has the very same instructions as this one.
+    fn twin_of(&self, definition: &Definition, wanted: &Name) -> Option<String> {
+        let copy = definition.copies.iter().find(|copy| self.inlined_in(**copy).is_none())?;
+        let start = Callee::Local(FileAddress(self.ranges(*copy).first()?.start));
+        let own = family_name(definition);
+        let names = self.signatures_of(start).into_iter().filter(|it| it.fit(wanted).is_none());
+        names
+            .map(|it| it.name.bare())
+            .find(|name| name.contains("::") && !name.starts_with(&format!("{own}::")))
     }
 
     /// As [`Self::function`], followed by the closures written in it.
@@ -95,13 +118,20 @@ impl Catalog {
         };
         let (wanted, unwanted) = (parse_all(owners)?, parse_all(except)?);
         let mut members: Vec<&Definition> = Vec::new();
+        // A legacy symbol of a trait's own method does not mention the implementor.
+        let may_be_provided = |it: &&Definition| {
+            let standard = ["_ZN4core", "_ZN3std", "_ZN5alloc", "_R"];
+            !standard.iter().any(|start| it.mangled.starts_with(start))
+        };
+        let provided: Vec<&Definition> = self.definitions.iter().filter(may_be_provided).collect();
         for owner in &wanted {
-            // A legacy symbol of a trait's own method does not mention the implementor.
-            let provided = self.definitions.iter().filter(|it| {
-                !it.mangled.contains(owner.stem())
-                    && it.die.name().is_some_and(|name| name.contains(owner.stem()))
-            });
-            let provided = provided.filter_map(|it| Some((it, it.signature()?)));
+            let is_for_owner =
+                |it: &&Definition| it.die().name().is_some_and(|name| name.contains(owner.stem()));
+            let provided = provided
+                .iter()
+                .copied()
+                .filter(is_for_owner)
+                .filter_map(|it| Some((it, it.signature()?)));
             for (definition, signature) in self.mentioning(owner.stem()).chain(provided) {
                 let is_left_out =
                     |name: &Name| signature.belongs_to(name) || signature.fit(name).is_some();
@@ -137,23 +167,29 @@ impl Catalog {
         if self.definitions.is_empty() {
             return self.no_debug_info();
         }
-        let stem = wanted.stem();
+        let (stem, finder) = (wanted.stem(), Finder::new(wanted.stem()));
         let symbol = self.file.symbols().iter().filter(|it| it.is_function).find(|symbol| {
             let signature = || Signature::new(&demangle(symbol.mangled), None, true);
-            symbol.mangled.contains(stem) && signature().is_some_and(|it| it.fit(wanted).is_some())
+            finder.find(symbol.mangled.as_bytes()).is_some()
+                && signature().is_some_and(|it| it.fit(wanted).is_some())
         });
         match symbol.map(|symbol| (symbol, self.function_at(symbol.address))) {
+            Some((symbol, None))
+                if self.file.frames(symbol.address).iter().all(Frame::is_runtime) =>
+            {
+                return PositionError::Precompiled(name.into());
+            }
             Some((_, None)) => return PositionError::NoDebugInfo(format!("`{name}`")),
             Some((symbol, Some(kept)))
                 if !symbol.mangled.starts_with(self.definition(kept).mangled) =>
             {
-                return PositionError::Merged { name: name.into(), kept: self.name(kept) };
+                return PositionError::Merged { name: name.into(), other: self.name(kept) };
             }
             _ => {}
         }
         let has_similar_stem = |definition: &&Definition| {
-            let short = definition.die.name().unwrap_or_default().split('<').next().unwrap_or("");
-            definition.mangled.contains(stem)
+            let short = definition.die().name().unwrap_or_default().split('<').next().unwrap_or("");
+            finder.find(definition.mangled.as_bytes()).is_some()
                 || short.len().abs_diff(stem.len()) <= stem.len() / 2
                     && similarity(short, stem) >= SIMILAR
         };
@@ -162,8 +198,15 @@ impl Catalog {
             let path = path[path.len().saturating_sub(wanted.path.len())..].to_vec();
             Some((Name { path, ..Name::default() }.bare(), spelling(definition)))
         };
-        let candidates = self.definitions.iter().filter(has_similar_stem).filter_map(keyed);
-        let similar = nearest(&wanted.bare(), SIMILAR, candidates);
+        let candidates: Vec<&Definition> =
+            self.definitions.iter().filter(has_similar_stem).collect();
+        let mut similar =
+            nearest(&wanted.bare(), SIMILAR, candidates.iter().copied().filter_map(keyed));
+        if similar.is_empty() {
+            let by_stem =
+                |it: &Definition| Some((it.signature()?.name.stem().into(), spelling(it)));
+            similar = nearest(stem, SIMILAR, candidates.into_iter().filter_map(by_stem));
+        }
         PositionError::UnknownFunction { name: name.into(), similar }
     }
 
@@ -203,7 +246,7 @@ impl Catalog {
 }
 
 /// Whether Cargo downloaded a file.
-pub(super) fn is_dependency(file: &Path) -> bool {
+pub fn is_dependency(file: &Path) -> bool {
     let path = file.to_string_lossy();
     path.contains("/registry/src/") || path.contains("/git/checkouts/")
 }

@@ -20,6 +20,7 @@ use std::ops::Range;
 pub use callee::{Evaluated, Operand};
 pub use catalog::{Catalog, CopyId};
 pub use error::PositionError;
+pub use lookup::is_dependency;
 pub use resolve::Grain;
 
 use crate::address::FileAddress;
@@ -90,6 +91,13 @@ pub enum Extent {
     Frame,
     /// Part of a function. Unwinding into that function's frame ends it.
     Part,
+}
+
+impl CallStop {
+    /// Whether a call that goes to `target` counts.
+    pub fn admits(&self, target: Option<FileAddress>) -> bool {
+        self.targets.as_ref().is_none_or(|targets| target.is_some_and(|it| targets.contains(&it)))
+    }
 }
 
 impl Region {

@@ -1,7 +1,9 @@
 //! Turns positions and the functions of a sweep into sites.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
+use memchr::memmem::Finder;
 use weaver::{Call, CodePosition};
 
 use super::body::{Body, CallSite};
@@ -165,14 +167,14 @@ impl Catalog {
         CallStop { region: body.call(call), callee, after, targets: None }
     }
 
-    fn callee_of(&self, call: CallSite) -> (Vec<Signature>, Option<&Die>) {
+    fn callee_of(&self, call: CallSite) -> (Vec<Signature>, Option<Die>) {
         match call {
             CallSite::Real(_, callee) => {
-                (self.signatures_of(callee), self.definition_of(callee).map(|it| &it.die))
+                (self.signatures_of(callee), self.definition_of(callee).map(Definition::die))
             }
             CallSite::Inlined(copy) => {
                 let definition = self.definition(copy);
-                (Vec::from_iter(definition.signature().cloned()), Some(&definition.die))
+                (Vec::from_iter(definition.signature().cloned()), Some(definition.die()))
             }
         }
     }
@@ -182,18 +184,19 @@ impl Catalog {
             Call::To(name) => Some(parse(name)?),
             Call::Locking | Call::Unlocking => None,
         };
-        let is_wanted = |signature: &Signature, die| match (&name, wanted) {
+        let is_wanted = |signature: &Signature, die: Option<&Die>| match (&name, wanted) {
             (Some(name), _) => signature.is_callee(name),
             (_, Call::Locking) => takes_lock(signature, die),
             _ => releases_lock(signature),
         };
-        let targets = name.as_ref().map(|name| self.addresses_of(name)).unwrap_or_default();
+        let targets =
+            LazyCell::new(|| name.as_ref().map_or(Vec::new(), |it| self.addresses_of(it)));
         let mut others = Vec::new();
         let mut sites = self.sites_of(function, &self.family(function)?, |site, body| {
             for call in body.calls() {
                 let (signatures, die) = self.callee_of(call);
                 let stop = || self.call_stop(body, call, after);
-                if signatures.iter().any(|signature| is_wanted(signature, die)) {
+                if signatures.iter().any(|signature| is_wanted(signature, die.as_ref())) {
                     site.calls.push(stop());
                 } else if matches!(call, CallSite::Real(_, Callee::Computed)) && !targets.is_empty()
                 {
@@ -223,7 +226,9 @@ impl Catalog {
     /// Where the real functions of some name start.
     fn addresses_of(&self, name: &Name) -> Vec<FileAddress> {
         let symbols = self.file.symbols().iter();
-        let mentioning = symbols.filter(|it| it.is_function && it.mangled.contains(name.stem()));
+        let finder = Finder::new(name.stem());
+        let mentioning =
+            symbols.filter(|it| it.is_function && finder.find(it.mangled.as_bytes()).is_some());
         let is_wanted = |address: &FileAddress| {
             self.signatures_of(Callee::Local(*address)).iter().any(|it| it.is_callee(name))
         };

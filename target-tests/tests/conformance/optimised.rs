@@ -1,0 +1,78 @@
+//! Positions in optimised code work, or say why they cannot.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+
+use optimised_subjects::Machine;
+use weaver::{Breakpoint, CodePosition, SweepOptions, direct};
+
+use crate::support::{at_each_hit, line_in, observed};
+
+fn line(marker: &str) -> CodePosition {
+    let source = include_str!("../../optimised/src/lib.rs");
+    CodePosition::line("optimised/src/lib.rs", line_in(source, marker))
+}
+
+#[track_caller]
+fn assert_steps(position: impl Into<CodePosition>, work: fn(&Machine), expected: &[u32]) {
+    let position = position.into();
+    let seen = at_each_hit(&position, work, |machine| machine.step.load(SeqCst));
+    assert_eq!(seen, expected, "{position}");
+}
+
+#[test]
+fn inlined_calls_tail_calls_locks_and_loops() {
+    direct(|| {
+        assert_steps("start of Machine::inlined", Machine::inlining, &[1]);
+        assert_steps("end of Machine::inlined", Machine::inlining, &[3]);
+        assert_steps("in Machine::inlining, after inlined", Machine::inlining, &[3]);
+        assert_steps(line("step 4"), Machine::inlining, &[3]);
+        assert_steps("in Machine::tail_calling, before called_last", Machine::tail_calling, &[1]);
+        assert_steps("in Machine::tail_calling, after called_last", Machine::tail_calling, &[2]);
+        assert_steps("end of Machine::tail_calling", Machine::tail_calling, &[2]);
+        assert_steps("in Machine::locked, after locking", Machine::locked, &[1]);
+        assert_steps("in Machine::locked, after unlocking", Machine::locked, &[2]);
+        assert_steps(line("loop body"), |machine| machine.looping(11), &Vec::from_iter(0..11));
+    });
+}
+
+#[test]
+fn one_object_is_told_from_another() {
+    direct(|| {
+        for position in ["end of Machine::locked", "in Machine::locked, after unlocking"] {
+            let (other, chosen) = (Machine::default(), Machine::default());
+            thread::scope(|scope| {
+                let breakpoint = Breakpoint::at(position).on(&chosen);
+                scope.spawn(|| [&other, &chosen].map(Machine::locked));
+                breakpoint.wait();
+                assert!(chosen.step.load(SeqCst) >= 2, "{position}");
+            });
+        }
+    });
+}
+
+#[test]
+fn a_sweep_stops_between_the_lines() {
+    let result = weaver::sweep(Machine::default)
+        .main(Machine::inlining)
+        .secondary(|machine| weaver::observe(machine.step.load(SeqCst)))
+        .options(SweepOptions::function("Machine::inlining"))
+        .try_run();
+    assert_eq!(Vec::from_iter(observed(&result)), [0, 1, 3, 4]);
+}
+
+#[test]
+fn what_the_optimiser_removed_is_refused_with_the_reason() {
+    direct(|| {
+        let machine = Machine::default();
+        machine.twin_a();
+        machine.twin_b();
+        machine.folding();
+        for twin in ["Machine::twin_a", "Machine::twin_b"] {
+            let reason = CodePosition::start_of(twin).check().unwrap_err().to_string();
+            assert!(reason.contains("merged"), "{reason}");
+        }
+        let reason = line("folded away").check().unwrap_err().to_string();
+        assert!(reason.contains("optimised away"), "{reason}");
+    });
+}
