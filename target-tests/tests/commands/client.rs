@@ -108,7 +108,7 @@ fn an_interleave_inside_a_search_is_part_of_it() {
     put_twice(Twin::Buggy).after(one_item).run();
 }
 
-#[weaver::test]
+#[weaver::test(executions = 10)]
 #[ignore = "a subject with nothing to interleave"]
 fn single_threaded() {}
 

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
 use target_tests::classics::{self, Twin};
-use target_tests::support::{Ran, WEAVERD, command, finish, run_test, test_binary, weaverd};
+use target_tests::support::{
+    Ran, WEAVERD, command, explore, finish, replay, run_test, test_binary, weaverd,
+};
 
 mod ordinary {
     use super::*;
@@ -119,6 +121,13 @@ fn sigterm_reports_what_was_covered() {
 #[test]
 #[ignore = "a subject that ends at once"]
 fn a_plain_test() {}
+
+#[test]
+fn a_failure_that_needs_no_thread_replays_too() {
+    let program = [crate::CLASSICS, "no_such_classic", "buggy"];
+    let found = explore(&[], &program);
+    replay(found.assert_verdict("panic").token(), &program).assert_verdict("panic");
+}
 
 #[test]
 fn doctor_finds_a_race_and_examines_a_binary() {

@@ -31,8 +31,8 @@ pub(super) fn hunt<T: Sync>(
     settings: &Settings,
     caller: &Location,
 ) -> SearchResult {
-    let (spent, executions, seconds) = Default::default();
-    let hunt = Hunt { operations, settings, caller, spent, executions, seconds };
+    let (trials, spent, executions, seconds) = Default::default();
+    let hunt = Hunt { operations, settings, caller, trials, spent, executions, seconds };
     // The controller seeds the hasher's keys, so `--seed` reaches the scenarios too.
     let seed = RandomState::new().hash_one(settings.options.seed);
     let (mut checked, mut stuck, mut most_calls) = (0, 0, 0);
@@ -89,6 +89,7 @@ struct Hunt<'h, 'a, T> {
     operations: &'h Operations<'a, T>,
     settings: &'h Settings,
     caller: &'h Location<'h>,
+    trials: Cell<u32>,
     /// The share of the budget that has been used.
     spent: Cell<f64>,
     executions: Cell<u64>,
@@ -107,6 +108,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
         let search = |suspend| {
             let effort = effort.saturating_mul(if suspend { SUSPEND_EFFORT } else { 1 });
             let trial = Trial {
+                number: self.trials.get(),
                 stage,
                 executions: effort
                     .saturating_mul(EXECUTIONS_PER_CALL * scenario.racing_calls() as u64)
@@ -162,6 +164,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
         Expected::of(self.operations, scenario, &|body| {
             let (calls, source, caller) = Default::default();
             let trial = Trial {
+                number: self.trials.get(),
                 stage: Stage::Reference,
                 executions: 1,
                 suspend: false,
@@ -192,6 +195,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
             );
             body()
         });
+        self.trials.set(self.trials.get() + 1);
         self.spent.set(self.spent.get() + result.spent);
         if hunting {
             self.executions.set(self.executions.get() + result.executions);

@@ -30,9 +30,18 @@ pub enum SearchKind {
     Directed(String),
 }
 
+impl SearchKind {
+    /// The trial, if it is one.
+    pub fn trial(&self) -> Option<&Trial> {
+        if let SearchKind::Trial(trial) = self { Some(trial) } else { None }
+    }
+}
+
 /// One search of a linearizability check. The request's options are those of the whole check.
 #[derive(Clone, Debug, PartialEq, SerJson, DeJson)]
 pub struct Trial {
+    /// Which of the check's searches it is, from 0.
+    pub number: u32,
     /// What it is for.
     pub stage: Stage,
     /// Its own budget.

@@ -19,8 +19,15 @@ fn request(rng: &mut Rng) -> SearchRequest {
     let seconds = f64::from(rng.u32(1..)) * 10f64.powi(rng.i32(-20..20));
     let options = Options::new().seconds(seconds).seed(rng.u64(..)).strategy(text(rng));
     let (calls, source, caller) = (text(rng), text(rng), text(rng));
-    let trial =
-        Trial { stage: Stage::Hunt, executions: rng.u64(..), suspend: true, calls, source, caller };
+    let trial = Trial {
+        number: rng.u32(..),
+        stage: Stage::Hunt,
+        executions: rng.u64(..),
+        suspend: true,
+        calls,
+        source,
+        caller,
+    };
     let kinds = [SearchKind::Explore, SearchKind::Trial(trial), SearchKind::Directed(text(rng))];
     SearchRequest { options, kind: kinds[rng.usize(..3)].clone() }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::run::{Next, Run};
+use super::run::{Next, Position, Run};
 use super::{Invocation, Result, SearchFlags, libtest};
 use crate::engine::Launch;
 use crate::replay::Token;
@@ -111,7 +111,10 @@ impl Job {
             _ => shell_line(words),
         };
 
-        let through_cargo = (self.libtest && !token.whole_program).then(|| {
+        let through_cargo = (self.libtest
+            && !token.whole_program
+            && token.search != Position::END.number())
+        .then(|| {
             let set = |(name, value): &(&str, String)| {
                 format!("WEAVER_{}={} ", name.to_uppercase(), shell_line([value]))
             };

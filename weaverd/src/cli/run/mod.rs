@@ -1,17 +1,24 @@
 //! Follows one traced test or program to its end, and makes its record.
 
 mod paste;
+mod position;
 mod searches;
 mod trials;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weaver::protocol::{SearchRequest, decode, encode};
 
+pub(super) use self::position::Position;
 use super::{Error, Job, Result, say};
 use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
-use crate::report::{Covered, Record, Status, count};
+use crate::replay::Token;
+use crate::report::{Covered, Finding, Record, Status, count};
+use crate::search::Schedule;
+
+/// How long a test may run between searches, unless `--seconds` is longer.
+const UNSEARCHED_SECONDS: f64 = 60.0;
 
 /// Why [`Run::advance`] returned.
 pub(super) enum Next {
@@ -26,7 +33,10 @@ pub(super) struct Run<'j> {
     subject: Subject,
     /// The sum of the searches so far. Its status is that of the latest to fail.
     record: Record,
-    searches: u32,
+    /// The search in hand, or else the latest.
+    position: Option<Position>,
+    /// How many scenarios linearizability checks have searched.
+    scenarios: u64,
     started: Instant,
     /// When the latest search ended.
     resumed: Instant,
@@ -37,9 +47,20 @@ pub(super) struct Run<'j> {
 impl<'j> Run<'j> {
     pub fn start(job: &'j Job) -> Result<Self> {
         let started = Instant::now();
-        let subject = Subject::launch(&job.launch())?;
+        let mut subject = Subject::launch(&job.launch())?;
+        let limit = job.flags.seconds.unwrap_or_default().max(UNSEARCHED_SECONDS);
+        subject.set_time_limit(Duration::from_secs_f64(limit));
         let record = Record { name: job.name.clone(), ..Record::default() };
-        Ok(Run { job, subject, record, searches: 0, started, resumed: started, found: None })
+        Ok(Run {
+            job,
+            subject,
+            record,
+            position: None,
+            scenarios: 0,
+            started,
+            resumed: started,
+            found: None,
+        })
     }
 
     /// Runs the subject, and any searches that it asks for.
@@ -51,6 +72,8 @@ impl<'j> Run<'j> {
                 Pause::Spawn => (SearchRequest::default(), true),
                 Pause::Search(request) => (decode(&request)?, false),
             };
+            let trial = request.kind.trial().map_or(0, |trial| trial.number);
+            self.position = Some(Position::after(self.position, trial));
             let last = whole_program || (self.replayed().is_some() && !self.job.served);
             if last {
                 // Whatever failed earlier, the test expected it to.
@@ -67,20 +90,25 @@ impl<'j> Run<'j> {
             if last {
                 return Ok(Next::Ended);
             }
-            self.searches += 1;
+
             self.resumed = Instant::now();
             self.subject.conclude(encode(&result).as_bytes())?;
         }
     }
 
-    pub fn into_record(self) -> Record {
+    pub fn into_record(mut self) -> Record {
+        if self.scenarios > 0 && self.found.is_none() {
+            let scenarios = count(self.scenarios, "scenario");
+            self.record.notes.push(format!("Linearizability was checked in {scenarios}."));
+        }
         let end = self.found.unwrap_or_else(Instant::now);
         Record { seconds: (end - self.started).as_secs_f64(), ..self.record }
     }
 
     /// The harness decides whether a test passed, since a test may expect a search to fail.
     fn end(&mut self, execution: &Execution) -> Result<Next> {
-        if self.job.replay.is_some() && !self.job.served {
+        let sought = self.job.replay.as_ref().map(|replay| replay.token.search);
+        if sought.is_some_and(|search| search != Position::END.number()) && !self.job.served {
             return Err(Error::SearchNotReached);
         }
         if interrupted() || execution.outcome == Outcome::Abandoned {
@@ -90,8 +118,8 @@ impl<'j> Run<'j> {
         if let Some((_, reason)) = output.rsplit_once("error: Weaver could not run a test: ") {
             return Err(Error::Client(reason.trim_end().into()));
         }
-        if self.searches == 0 {
-            let searched = self.job.whole_program;
+        if self.position.is_none() {
+            let searched = self.job.whole_program && sought.is_none();
             self.record.covered =
                 Covered { executions: 1, distinct: 1, threads: 1, searched, ..Covered::default() };
         }
@@ -110,10 +138,28 @@ impl<'j> Run<'j> {
                 say(&output);
             }
         } else if !repeats_report {
-            self.record.status = Status::Failed(Box::new(explain::unsearched(execution)));
+            // No choice led here, so the token holds only the seed.
+            let schedule = Schedule { seed: execution.schedule.seed, ..Schedule::default() };
+            let token = Token { schedule, search: Position::END.number(), ..Token::default() };
+            let mut finding = Finding { token: Some(token), ..explain::unsearched(execution) };
+            self.add_commands(&mut finding, false);
+            self.record.status = Status::Failed(Box::new(finding));
             self.found = Some(Instant::now());
         }
         Ok(Next::Ended)
+    }
+
+    /// Completes a finding's token with how to launch the subject, and says how to replay it.
+    fn add_commands(&self, finding: &mut Finding, whole_program: bool) {
+        if let Some(token) = &mut finding.token {
+            (token.libtest, token.whole_program) = (self.job.libtest, whole_program);
+            finding.commands = self.job.commands(token);
+        }
+    }
+
+    /// The number that tokens give the search in hand.
+    fn number(&self) -> u32 {
+        self.position.unwrap_or_default().number()
     }
 
     /// Adds one search's coverage to the record's.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use weaver::Options;
-use weaver::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, decode};
+use weaver::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial, decode};
 
 use super::super::progress::Progress;
 use super::super::results::annotations;
@@ -34,91 +34,51 @@ impl<'j> Run<'j> {
         whole_program: bool,
     ) -> Result<SearchResult> {
         let options = self.options(&request.options)?;
-        let trial = match &request.kind {
-            SearchKind::Trial(trial) => Some(trial),
-            _ => None,
-        };
-        let found = match (self.replayed(), &request.kind) {
+        let trial = request.kind.trial();
+        let rehearsal = trial.is_some_and(|trial| trial.stage == Stage::Reference);
+        let mut found = match (self.replayed(), &request.kind) {
             (_, SearchKind::Directed(plan)) => self.direct(plan)?,
+            (Some(_), _) if rehearsal => return Err(Error::SearchNotReached),
             (Some(replay), _) => self.replay(replay)?,
             (None, SearchKind::Trial(trial)) => trials::run(&mut self.subject, trial, &options)?,
             (None, SearchKind::Explore) => self.explore(&options)?,
         };
-        let (ended, stage) = (Instant::now(), trial.map(|trial| trial.stage));
-        let seconds = (ended - self.resumed).as_secs_f64();
-
-        let mut observations = found.observations;
-        observations.extend(found.failure.iter().flat_map(|f| &f.observations).cloned());
-        let mut result = SearchResult {
-            executions: found.covered.executions,
-            seconds,
-            complete: found.covered.complete,
-            observations: observations.iter().map(|o| String::from_utf8_lossy(o).into()).collect(),
-            directed: found.directed,
-            ..SearchResult::default()
-        };
-        // A replay must reach its search, however long the way there takes this time.
-        if self.job.replay.as_ref().is_none_or(|replay| replay.token.search <= self.searches) {
-            result.spent = trials::share(&options, seconds, result.executions);
-        }
-        if stage == Some(Stage::Reference) {
+        let mut result = self.result_of(&mut found, &options)?;
+        if rehearsal {
             result.failure = found.failure.map(|failure| trials::verdict(&failure.outcome).into());
             return Ok(result);
         }
 
-        let name = self.job.name.clone();
-        let mut record = Record {
-            name,
-            seconds,
-            covered: found.covered,
-            notes: found.notes,
-            ..Record::default()
-        };
-        if stage != Some(Stage::Shrink) {
+        let Found { covered, failure, finding, notes, .. } = found;
+        let (name, seconds) = (self.job.name.clone(), result.seconds);
+        let mut record = Record { name, seconds, covered, notes, ..Record::default() };
+        if trial.is_none_or(|trial| trial.stage != Stage::Shrink) {
             self.cover(&record.covered);
             self.record.notes.extend(record.notes.iter().cloned());
+            self.found = failure.is_some().then(Instant::now).or(self.found);
         }
-        if stage.is_some() && self.replayed().is_none() {
-            // One scenario's coverage says nothing of the scenarios that were never tried.
-            (self.record.covered.complete, self.record.covered.bound) = (false, None);
+        if let Some(trial) = trial.filter(|_| self.replayed().is_none()) {
+            self.count_trial(trial, &mut record);
         }
-        if let Some(failure) = found.failure {
-            if let Outcome::Failed(payload) = &failure.outcome {
-                result.panics = decode::<Failure>(payload)?.panics;
+        match failure {
+            Some(failure) => {
+                let mut finding = finding.map_or_else(|| self.explain(failure, trial), Ok)?;
+                self.add_commands(&mut finding, whole_program);
+                if let Some(trial) = trial {
+                    let package = self.job.invocation.package();
+                    trials::describe(&mut finding, trial, &result.panics, &package);
+                } else if self.job.flags.save {
+                    finding.notes.extend(self.save(&finding));
+                }
+                result.failure = Some(finding.verdict.name().into());
+                result.replay = finding.token.as_ref().map(ToString::to_string);
+                result.preemptions = Some(finding.preemptions as u64);
+                record.status = Status::Failed(Box::new(finding));
+                self.record.status = record.status.clone();
             }
-            let shrink = self.replayed().is_none() && !trial.is_some_and(|trial| trial.suspend);
-            let how = explain::Options { search: self.searches, shrink, ..Default::default() };
-            let mut finding = match found.finding {
-                Some(finding) => finding,
-                None => explain::explain(&mut self.subject, failure, &how)?,
-            };
-            if let Some(token) = &mut finding.token {
-                (token.libtest, token.whole_program) = (self.job.libtest, whole_program);
-                finding.commands = self.job.commands(token);
-                result.replay = Some(token.to_string());
-            }
-            if stage != Some(Stage::Shrink) {
-                self.found = Some(ended);
-            }
-            if let Some(trial) = trial {
-                trials::describe(
-                    &mut finding,
-                    trial,
-                    &result.panics,
-                    &self.job.invocation.package(),
-                );
-                record.covered = self.record.covered.clone();
-                record.seconds = (self.found.unwrap_or(ended) - self.started).as_secs_f64();
-            } else if self.job.flags.save && request.kind == SearchKind::Explore {
-                let note = self.save(&finding);
-                finding.notes.extend(note);
-            }
-            result.failure = Some(finding.verdict.name().into());
-            result.preemptions = Some(finding.preemptions as u64);
-            record.status = Status::Failed(Box::new(finding));
-            self.record.status = record.status.clone();
-        } else if trial.is_some() {
-            return Ok(result);
+            // The check writes its own summary.
+            None if trial.is_some() => return Ok(result),
+            None => {}
         }
 
         let remarks = [record.warnings(), record.notes.clone()].concat();
@@ -130,9 +90,50 @@ impl<'j> Run<'j> {
         Ok(result)
     }
 
+    /// What the test is told of a search, short of the verdict and the report.
+    fn result_of(&self, found: &mut Found, options: &SearchOptions) -> Result<SearchResult> {
+        let (executions, seconds) =
+            (found.covered.executions, self.resumed.elapsed().as_secs_f64());
+        let failed = found.failure.iter().flat_map(|failure| &failure.observations);
+        let observations = found.observations.iter().chain(failed);
+        let panics = match found.failure.as_ref().map(|failure| &failure.outcome) {
+            Some(Outcome::Failed(payload)) => decode::<Failure>(payload)?.panics,
+            _ => Vec::new(),
+        };
+        // A replay must reach its trial, however long the way there takes this time.
+        let position = self.position.unwrap_or_default();
+        let free = self.job.replay.as_ref().is_some_and(|r| position.leads_to(r.token.search));
+        Ok(SearchResult {
+            executions,
+            seconds,
+            complete: found.covered.complete,
+            panics,
+            observations: observations.map(|seen| String::from_utf8_lossy(seen).into()).collect(),
+            directed: found.directed.take(),
+            spent: if free { 0.0 } else { trials::share(options, seconds, executions) },
+            ..SearchResult::default()
+        })
+    }
+
+    /// Makes a trial's record speak for the whole check so far.
+    fn count_trial(&mut self, trial: &Trial, record: &mut Record) {
+        self.scenarios += u64::from(trial.stage == Stage::Hunt && !trial.suspend);
+        // One scenario's coverage says nothing of the scenarios that were never tried.
+        (self.record.covered.complete, self.record.covered.bound) = (false, None);
+        record.covered = self.record.covered.clone();
+        record.seconds = (self.found.unwrap_or_else(Instant::now) - self.started).as_secs_f64();
+    }
+
+    fn explain(&mut self, failure: Execution, trial: Option<&Trial>) -> Result<report::Finding> {
+        // Shrinking could keep a suspension's mark and lose the wait that it stands for.
+        let shrink = self.replayed().is_none() && !trial.is_some_and(|trial| trial.suspend);
+        let how = explain::Options { search: self.number(), shrink, ..Default::default() };
+        Ok(explain::explain(&mut self.subject, failure, &how)?)
+    }
+
     /// The replay that is due in place of the next search.
     pub(super) fn replayed(&self) -> Option<&'j Replay> {
-        self.job.replay.as_ref().filter(|replay| replay.token.search == self.searches)
+        self.job.replay.as_ref().filter(|replay| replay.token.search == self.number())
     }
 
     /// The command line's options over the source's. The two budgets count as one option.
@@ -144,7 +145,7 @@ impl<'j> Run<'j> {
         };
         let strategy = match (&flags.strategy, &source.strategy) {
             (Some(given), _) => given.value,
-            (None, Some(name)) => name.parse().map_err(|e| Error::Strategy(format!("{e}")))?,
+            (None, Some(name)) => name.parse().map_err(Error::Strategy)?,
             (None, None) => Default::default(),
         };
         Ok(SearchOptions {
@@ -161,7 +162,7 @@ impl<'j> Run<'j> {
     /// Runs the saved schedules, and then searches.
     fn explore(&mut self, options: &SearchOptions) -> Result<Found> {
         let tokens = RegressionFile::load(&self.job.regression_file())?.tokens(&self.job.key());
-        let how = explain::Options { search: self.searches, ..Default::default() };
+        let how = explain::Options { search: self.number(), ..Default::default() };
         let saved = explain::run_saved(&mut self.subject, &tokens, &how)?;
         if saved.failure.is_some() {
             let covered =
