@@ -40,6 +40,7 @@ pub(super) struct Recorder {
     /// Whether the running thread has executed `pause` since its last tick.
     pub paused: bool,
     detail: Option<Detail>,
+    focus: u128,
     threads: Vec<Carried>,
     /// The last steps of the threads whose muted code has changed each atomic.
     released: FxHashMap<u64, Vec<(ThreadId, u32)>>,
@@ -89,6 +90,7 @@ impl Recorder {
         }
     }
 
+    #[inline]
     fn push(&mut self, mut step: Step) {
         let index = self.trace.steps.len() as u32;
         if let Some(joined) = self.carried(step.thread).joining.take() {
@@ -99,11 +101,13 @@ impl Recorder {
             (step.kind, step.address) = carried.returns_as.take().unwrap_or((StepKind::Resume, 0));
         }
         carried.last_step = Some(index);
-        self.trace.edges.extend(carried.after.drain(..).map(|(from, timed)| Edge {
-            from,
-            to: index,
-            timed,
-        }));
+        if !carried.after.is_empty() {
+            self.trace.edges.extend(carried.after.drain(..).map(|(from, timed)| Edge {
+                from,
+                to: index,
+                timed,
+            }));
+        }
         self.trace.steps.push(step);
     }
 
@@ -126,24 +130,28 @@ impl Machine {
     /// Starts a trace, or with `None` logs as little as possible and keeps nothing.
     pub(super) fn start_recording(&mut self, detail: Option<Detail>) {
         let everything = matches!(detail, Some(Detail::Everything | Detail::Affordable));
+        // Grants that counted steps in focus are repeated with everything logged.
+        let previous_focus = self.recorder.focus;
         let mut trace = std::mem::take(&mut self.recorder.trace);
         trace.steps.clear();
         let trace = Trace { steps: trace.steps, whole: everything, ..Trace::default() };
         self.recorder =
             Recorder { trace, detail, counts_everything: everything, ..Recorder::default() };
         self.process.shared.control_mut().log_next = LOG;
-        let focus = if let Some(Detail::Contended(focus)) = detail { focus } else { None };
+        let focus =
+            if let Some(Detail::Contended(focus)) = detail { focus } else { previous_focus };
+        self.recorder.focus = focus;
         self.watch(everything, focus);
     }
 
     /// Sets which addresses are logged.
-    pub(super) fn watch(&mut self, everything: bool, focus: Option<u8>) {
+    pub(super) fn watch(&mut self, everything: bool, focus: u128) {
         let (live, freed) =
             self.process.shared.control_mut().classes.split_at_mut(flag::FREED.into());
         live.fill(flag::LOGGED | flag::CONTENDED);
         live[0] = if everything { flag::LOGGED } else { 0 };
-        if let Some(class) = focus {
-            live[usize::from(class)] |= flag::FOCUS;
+        for class in (1..live.len()).filter(|class| focus >> class & 1 != 0) {
+            live[class] |= flag::FOCUS;
         }
         freed.iter_mut().zip(live).for_each(|(freed, live)| *freed = *live | flag::FREED);
     }
@@ -167,7 +175,7 @@ impl Machine {
             && !matches!(until, Until::Steps(_))
             && std::mem::take(&mut recorder.counts_everything)
         {
-            self.watch(false, None);
+            self.watch(false, self.recorder.focus);
         }
     }
 

@@ -112,7 +112,7 @@ impl<'a> Searcher<'a> {
         let worker = u64::from(options.shard.index - 1) << 16 | job as u64;
         let seed = fastrand::Rng::with_seed(options.seed).u64(..)
             ^ fastrand::Rng::with_seed(!worker).u64(..);
-        let strategy = options.strategy.build(seed, worker == 0);
+        let strategy = options.strategy.build(seed, options.shard, job == 0);
         Searcher {
             subject,
             strategy,

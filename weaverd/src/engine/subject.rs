@@ -342,6 +342,8 @@ impl Subject {
         machine.process.set_deadline(None);
         machine.update_readiness(&|_| true);
         let mut trace = std::mem::take(&mut machine.recorder.trace);
+        // One that ended before there was anything to choose has no steps to miss.
+        trace.whole |= machine.state.phase != Phase::Searching;
         let view = machine.view();
         let others =
             view.those(Readiness::is_possible).filter(|thread| *thread != machine.running());

@@ -104,7 +104,8 @@ impl Shared<'_> {
             }
         }
         let mut leader = Searcher::new(subject, self.options, 0);
-        let mut jobs = self.options.jobs.unwrap_or_else(cores::available);
+        let wanted = self.options.jobs.unwrap_or_else(cores::available);
+        let mut jobs = if self.options.strategy.is_parallel() { wanted } else { 1 };
         loop {
             self.work_together(&mut leader, jobs, progress)?;
             let Some((schedule, outcome)) = self.tally().suspect.take() else { break };

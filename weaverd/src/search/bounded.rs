@@ -3,8 +3,8 @@
 //! that reduction is tested against.
 
 use super::{
-    Analysis, Claim, Detail, Follow, Grant, Profile, Readiness, Scheduler, Segment, Step, StepKind,
-    Strategy, ThreadId, Trace, Until, View,
+    Analysis, Claim, Detail, Follow, Grant, Profile, Readiness, Scheduler, Segment, Shard, Step,
+    StepKind, Strategy, ThreadId, Trace, Until, View,
 };
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -33,6 +33,7 @@ pub struct Bounded {
     /// The branches within the current bound, and those that need one more preemption.
     now: Vec<Branch>,
     later: VecDeque<Branch>,
+    shard: Shard,
     bound: usize,
     started: bool,
     /// Whether some branch was dropped or did not run as planned.
@@ -70,6 +71,13 @@ impl Branch {
     }
 }
 
+impl Bounded {
+    /// The part of the search that is `shard`'s: its share of the first preemptions.
+    pub fn new(shard: Shard) -> Bounded {
+        Bounded { shard, ..Bounded::default() }
+    }
+}
+
 impl Scheduler for Bounded {
     fn choose(&mut self, view: &View) -> Option<Grant> {
         let grant = self.prefix.choose(view);
@@ -97,11 +105,15 @@ impl Strategy for Bounded {
     fn plan(&mut self, _: &Profile) -> bool {
         self.stops.clear();
         if std::mem::take(&mut self.is_stale) || !self.started {
-            *self = Bounded { started: true, is_pending: true, ..Bounded::default() };
+            *self = Bounded { started: true, is_pending: true, ..Bounded::new(self.shard) };
             return true;
         }
         if self.now.is_empty() && !self.later.is_empty() {
-            self.now.extend(self.later.drain(..).rev());
+            let is_own =
+                |(index, _): &(usize, Branch)| self.bound > 0 || self.shard.owns(*index as u64);
+            self.now.extend(
+                self.later.drain(..).enumerate().filter(is_own).map(|(_, branch)| branch).rev(),
+            );
             self.bound += 1;
         }
         let Some(branch) = self.now.pop() else { return false };
@@ -148,7 +160,9 @@ impl Strategy for Bounded {
         let is_between_bounds = self.now.is_empty() && !self.is_pending;
         let finished = if is_between_bounds { Some(self.bound) } else { self.bound.checked_sub(1) };
         match finished {
-            _ if self.has_gaps || self.is_stale || !self.started => Claim::Nothing,
+            _ if self.shard.count > 1 || self.has_gaps || self.is_stale || !self.started => {
+                Claim::Nothing
+            }
             Some(_) if is_between_bounds && self.later.is_empty() && self.last_bound.is_none() => {
                 Claim::Everything
             }

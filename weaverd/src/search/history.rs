@@ -27,7 +27,7 @@ pub(super) struct History {
     pub lengths: Vec<u32>,
 }
 
-fn hash(value: impl std::hash::Hash) -> u64 {
+pub(super) fn hash(value: impl std::hash::Hash) -> u64 {
     // One round of this hash mixes too little for values that are summed.
     let once = rustc_hash::FxBuildHasher.hash_one(value);
     fastrand::Rng::with_seed(once).u64(..)

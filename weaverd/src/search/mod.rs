@@ -2,7 +2,9 @@
 
 mod analysis;
 mod bounded;
+mod candidate;
 mod follow;
+mod footprint;
 mod history;
 mod pct;
 mod portfolio;

@@ -69,7 +69,7 @@ impl Scheduler for Pct {
         if self.executions <= 2 || self.executions % SAMPLING == 0 {
             Detail::Affordable
         } else {
-            Detail::Contended(None)
+            Detail::Contended(0)
         }
     }
 }

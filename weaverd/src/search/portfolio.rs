@@ -9,7 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// How many executions reversal has to itself. Most bugs and most small tests end within them.
-const HEAD_START: u64 = 200;
+const HEAD_START: u64 = 24;
 
 /// A strategy that users can ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,16 +56,21 @@ impl fmt::Display for StrategyName {
 }
 
 impl StrategyName {
-    /// The strategy for one of the workers that share a search. Only the `leading` one searches
-    /// systematically, since the others would repeat its work; they draw schedules of their own.
-    pub fn build(self, seed: u64, leading: bool) -> Box<dyn Strategy> {
+    /// Whether more than one job can work on it.
+    pub fn is_parallel(self) -> bool {
+        !matches!(self, StrategyName::Reversal | StrategyName::Systematic)
+    }
+
+    /// The strategy for one of a shard's jobs. Only the `leading` job tries to exhaust the space,
+    /// since the others would repeat its work; they draw schedules of their own.
+    pub fn build(self, seed: u64, shard: Shard, leading: bool) -> Box<dyn Strategy> {
         match self {
-            StrategyName::Reversal if leading => Box::new(Reversal::new(seed)),
-            StrategyName::Systematic if leading => Box::<Bounded>::default(),
+            StrategyName::Reversal => Box::new(Reversal::new(seed, shard)),
+            StrategyName::Systematic => Box::new(Bounded::new(shard)),
             StrategyName::Pct => Box::new(Pct::new(seed)),
             StrategyName::Random => Box::new(Walk::new(seed)),
-            _ => Box::new(Portfolio {
-                reversal: Reversal::new(seed),
+            StrategyName::Auto => Box::new(Portfolio {
+                reversal: Reversal::new(seed, shard),
                 pct: Pct::new(!seed),
                 walk: Walk::new(seed.rotate_left(32) ^ 1),
                 turn: Turn::Reversal,
@@ -108,7 +113,11 @@ impl Scheduler for Portfolio {
     }
 
     fn detail(&self) -> Detail {
-        if self.turn == Turn::Pct { self.pct.detail() } else { Detail::Affordable }
+        match self.turn {
+            Turn::Reversal => self.reversal.detail(),
+            Turn::Pct => self.pct.detail(),
+            Turn::Walk => self.walk.detail(),
+        }
     }
 }
 
@@ -118,7 +127,7 @@ impl Strategy for Portfolio {
         let turns: &[Turn] = match (self.leading, self.reversal.may_exhaust()) {
             (false, true) => &[Pct, Pct, Walk],
             (true, _) if self.executions < HEAD_START => &[Reversal],
-            (true, true) => &[Reversal, Reversal, Reversal, Pct],
+            (true, true) => &[Reversal, Reversal, Pct, Reversal, Reversal, Walk],
             (_, false) => &[Reversal, Pct, Reversal, Walk],
         };
         self.turn = turns[self.executions as usize % turns.len()];
@@ -154,6 +163,13 @@ pub struct Shard {
     pub index: u32,
     /// Of how many.
     pub count: u32,
+}
+
+impl Shard {
+    /// Whether the piece of work with this key is this shard's.
+    pub(super) fn owns(self, key: u64) -> bool {
+        key % u64::from(self.count) + 1 == u64::from(self.index)
+    }
 }
 
 impl Default for Shard {

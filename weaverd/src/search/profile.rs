@@ -16,6 +16,8 @@ pub fn class_of(address: u64) -> u8 {
 pub struct Profile {
     /// About how many steps on contended memory an execution takes.
     pub contended_steps: u64,
+    /// A class for each step on contended memory in a recent execution.
+    pub classes: Vec<u8>,
     /// Whether the program has been seen to use the clock or timeouts.
     pub uses_time: bool,
 }
@@ -23,7 +25,9 @@ pub struct Profile {
 impl Profile {
     /// Takes in one more execution.
     pub fn learn(&mut self, trace: &Trace) {
-        let contended = trace.steps.iter().filter(|step| step.class != 0).count() as u64;
+        self.classes.clear();
+        self.classes.extend(trace.steps.iter().map(|step| step.class).filter(|class| *class != 0));
+        let contended = self.classes.len() as u64;
         // Spinning inflates some executions, so the estimate rises more slowly than it falls.
         self.contended_steps = match self.contended_steps {
             0 => contended,

@@ -5,16 +5,16 @@
 //! steps has been run. A reversal that some execution already contains is skipped. Because the
 //! order of work is free, it can be the order most likely to find a bug.
 
-use super::history::{History, Place};
+use super::candidate::{Candidate, candidates, waits_at};
+use super::history::{History, hash};
 use super::priorities::Priorities;
 use super::{
-    Analysis, Claim, Follow, Grant, Profile, Scheduler, Step, StepKind, Strategy, ThreadId, Trace,
-    Until, View,
+    Analysis, Claim, Follow, Grant, Profile, Scheduler, Shard, Strategy, ThreadId, Trace, Until,
+    View,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,24 +24,11 @@ const MOST_CANDIDATES: usize = 100_000;
 /// In an inexhaustible space: how many candidates are kept in all, and taken from one execution.
 const KEPT_CANDIDATES: usize = 4_000;
 const NEW_CANDIDATES: usize = 24;
+/// How many reversals it counts as to make a thread wait for a lock.
+const LOCK_GENERATIONS: u32 = 8;
+/// Puts the races of the first execution that other shards start from behind all other work.
+const FOREIGN_COST: u32 = 1 << 24;
 const MOST_COUNTED_KINDS: usize = 1 << 19;
-const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
-
-/// An execution to try: that of `history` without `held` and what follows from it, and then `target`.
-struct Candidate {
-    history: Rc<History>,
-    held: Place,
-    target: ThreadId,
-    stall: Duration,
-    /// The contexts of the two steps, without and with their address.
-    kind: (u64, u64),
-    /// How unlikely its kind is to matter.
-    handicap: u32,
-    /// How many reversals led to it.
-    generation: u32,
-    /// Whether exhausting the space needs it.
-    required: bool,
-}
 
 /// Lower is sooner.
 type Score = (u32, u32, u32);
@@ -86,44 +73,35 @@ pub struct Reversal {
     /// `None` once the space is known to be too large, or not to be captured by its traces.
     ledger: Option<Ledger>,
     started: bool,
+    shard: Shard,
     random: fastrand::Rng,
     // The current execution.
     prefix: Follow,
     roles: Option<(ThreadId, ThreadId)>,
     stall: Duration,
     generation: u32,
+    /// How many steps the prefix has, and the address of the step that is held after it.
+    held: (usize, u64),
     priorities: Priorities,
     is_pending: bool,
 }
 
-fn hash(value: impl std::hash::Hash) -> u64 {
-    rustc_hash::FxBuildHasher.hash_one(value)
-}
-
-/// How unlikely a race is to matter. `alike` says that the second thread takes the first step too.
-fn handicap(first: &Step, second: &Step, alike: bool) -> u32 {
-    let of_steps = match (first.kind, second.kind) {
-        _ if first.adds && second.adds => 3,
-        (StepKind::Write, StepKind::Write) | (StepKind::Wait | StepKind::Wake, _) => 1,
-        _ => 0,
-    };
-    of_steps + u32::from(alike)
-}
-
 impl Reversal {
     /// A search whose ties are broken by `seed`.
-    pub fn new(seed: u64) -> Reversal {
+    pub fn new(seed: u64, shard: Shard) -> Reversal {
         Reversal {
             queue: BinaryHeap::new(),
             tries: FxHashMap::default(),
             seen: FxHashSet::default(),
             ledger: Some(Ledger::default()),
             started: false,
+            shard,
             random: fastrand::Rng::with_seed(seed),
             prefix: Follow::default(),
             roles: None,
             stall: Duration::ZERO,
             generation: 0,
+            held: Default::default(),
             priorities: Priorities::default(),
             is_pending: false,
         }
@@ -136,10 +114,13 @@ impl Reversal {
 
     fn cost(&self, candidate: &Candidate) -> u32 {
         let tries = |kind| self.tries.get(&kind).copied().unwrap_or(0);
-        let (general, particular) = (tries(candidate.kind.0), tries(candidate.kind.1));
-        (general + 3 * particular) * (4 + 2 * candidate.handicap)
+        let [pair, path] = candidate.kind.map(tries);
+        let is_foreign = candidate.generation == 1 && !self.shard.owns(candidate.kind[0]);
+        let tried = (2 * pair).saturating_add(16 * path).min(1 << 20) * (2 + candidate.handicap);
+        tried
             + candidate.handicap
-            + 2 * candidate.generation.min(4)
+            + candidate.generation
+            + if is_foreign { FOREIGN_COST } else { 0 }
     }
 
     fn enqueue(&mut self, candidate: Candidate) {
@@ -157,73 +138,6 @@ impl Reversal {
         suspects.any(|index| {
             ledger.histories[*index as usize].continues(cut, &frontier, candidate.target)
         })
-    }
-
-    fn candidates(
-        &self,
-        trace: &Trace,
-        analysis: &Analysis,
-        history: &Rc<History>,
-    ) -> Vec<Candidate> {
-        let steps = &trace.steps[..analysis.ordinals.len()];
-        let candidate = |first: usize, target: ThreadId, other: u64| {
-            let step = &steps[first];
-            let general = hash((step.context(), other));
-            Candidate {
-                history: history.clone(),
-                held: Place { thread: step.thread, ordinal: analysis.ordinals[first] },
-                target,
-                stall: Duration::ZERO,
-                kind: (general, hash((general, step.address))),
-                handicap: 0,
-                generation: self.generation + 1,
-                required: false,
-            }
-        };
-        let mut found = Vec::new();
-        let racers = analysis
-            .races
-            .iter()
-            .flat_map(|race| [race.first, race.second])
-            .map(|index| &steps[index as usize]);
-        let taken: FxHashSet<_> = racers.map(|step| (step.thread, step.context())).collect();
-        for race in &analysis.races {
-            let (first, second) = (&steps[race.first as usize], &steps[race.second as usize]);
-            let plain = candidate(
-                race.first as usize,
-                second.thread,
-                second.context() ^ u64::from(race.earliest),
-            );
-            let alike = taken.contains(&(second.thread, first.context()));
-            found.push(Candidate {
-                handicap: handicap(first, second, alike),
-                required: race.adjacent,
-                ..plain
-            });
-        }
-        // A wait that was woken could have timed out.
-        for edge in trace.edges.iter().filter(|edge| edge.timed && (edge.to as usize) < steps.len())
-        {
-            let woken = &steps[edge.to as usize];
-            found.push(candidate(edge.from as usize, woken.thread, woken.context()));
-        }
-        // The end of the process races with whatever the other threads would have done.
-        if let Some(last) = steps.len().checked_sub(1).filter(|_| trace.whole) {
-            for thread in &trace.unfinished {
-                let at = steps.iter().rfind(|step| step.thread == *thread).map_or(0, Step::context);
-                found.push(Candidate { required: true, ..candidate(last, *thread, at) });
-            }
-        }
-        // Any time may pass before a thread looks at the clock.
-        for (index, step) in
-            steps.iter().enumerate().filter(|(_, step)| step.kind == StepKind::Clock)
-        {
-            found.extend(
-                STALLS
-                    .map(|stall| Candidate { stall, ..candidate(index, step.thread, hash(stall)) }),
-            );
-        }
-        found
     }
 
     fn record(&mut self, history: &Rc<History>, exact: bool) {
@@ -308,9 +222,10 @@ impl Strategy for Reversal {
             if self.is_covered(&candidate, &cut) {
                 continue;
             }
-            for kind in [candidate.kind.0, candidate.kind.1] {
+            for kind in candidate.kind {
                 *self.tries.entry(kind).or_default() += 1;
             }
+            self.held = (cut.iter().map(|steps| *steps as usize).sum(), candidate.address);
             self.prefix = Follow::new(candidate.history.prefix(&cut));
             (self.roles, self.stall) =
                 (Some((candidate.held.thread, candidate.target)), candidate.stall);
@@ -327,6 +242,14 @@ impl Strategy for Reversal {
             self.ledger = None;
         }
         let Some(analysis) = analysis else { return };
+        let (start, address) = self.held;
+        // Locks are mostly right, and their slow paths have endless races of their own.
+        if was_planned
+            && address != 0
+            && waits_at(trace.steps.get(start..).unwrap_or_default(), address)
+        {
+            self.generation += LOCK_GENERATIONS;
+        }
         let history = Rc::new(History::new(trace, analysis));
         let stalls: Vec<_> = trace
             .segments
@@ -338,14 +261,14 @@ impl Strategy for Reversal {
             return;
         }
         self.record(&history, analysis.exact && !trace.edges.iter().any(|edge| edge.timed));
-        let mut found = self.candidates(trace, analysis, &history);
+        let mut found = candidates(trace, analysis, &history, self.generation + 1);
         if let Some(ledger) = &mut self.ledger {
             ledger.required += found.iter().filter(|candidate| candidate.required).count();
         }
         // Of those that are optional, one of each kind is enough, and the first is the simplest.
         let (exhaustive, mut kinds) = (self.ledger.is_some(), FxHashSet::default());
         found.retain(|candidate| {
-            let is_first = kinds.insert(candidate.kind.1);
+            let is_first = kinds.insert(candidate.kind[1]);
             if exhaustive && candidate.required {
                 true
             } else {
@@ -357,7 +280,7 @@ impl Strategy for Reversal {
         for (rank, candidate) in found.into_iter().enumerate() {
             if exhaustive && candidate.required
                 || rank < NEW_CANDIDATES
-                || !self.tries.contains_key(&candidate.kind.0)
+                || !self.tries.contains_key(&candidate.kind[0])
             {
                 self.enqueue(candidate);
             }

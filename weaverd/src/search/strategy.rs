@@ -115,8 +115,8 @@ pub enum Detail {
     Everything,
     /// All of them, unless the execution turns out to be long.
     Affordable,
-    /// Atomics, calls, and accesses to contended memory, with this class of it in focus.
-    Contended(Option<u8>),
+    /// Atomics, calls, and accesses to contended memory, with a bit for each class in focus.
+    Contended(u128),
 }
 
 /// Steers one execution.

@@ -1,5 +1,6 @@
-//! A random walk in the manner of POS (Yuan and others, CAV 2018): after a run of steps on
-//! contended memory, a thread draws a new priority. One that draws low waits long.
+//! A selective random walk, after SURW (Zhao and others, ASPLOS 2025) and POS (Yuan and others, CAV
+//! 2018). Each execution picks a few contended locations. After a run of steps on them a thread
+//! draws a new priority, and one that draws low waits long.
 
 use super::pct::random_stall;
 use super::priorities::Priorities;
@@ -12,7 +13,11 @@ const MOST_SWITCHES: u32 = 200;
 pub struct Walk {
     random: fastrand::Rng,
     priorities: Priorities,
+    /// The classes of contended memory at which it switches.
+    focus: u128,
     longest_run: u64,
+    /// The steps in focus that are left until the next switch.
+    run: u64,
     switches: u32,
     uses_time: bool,
 }
@@ -24,7 +29,9 @@ impl Walk {
         Walk {
             random,
             priorities: Priorities::default(),
+            focus: 0,
             longest_run: 1,
+            run: 0,
             switches: 0,
             uses_time: false,
         }
@@ -37,12 +44,17 @@ impl Scheduler for Walk {
         if self.switches == MOST_SWITCHES {
             return Some(Grant::new(self.priorities.pick(view)?, Until::Blocked));
         }
-        self.switches += 1;
-        if view.of(view.last) != Readiness::Yielding {
+        self.switches += u32::from(view.is_due);
+        if view.is_due && view.of(view.last) != Readiness::Yielding {
             self.priorities.set(view.last, self.random.i64(1..));
         }
         self.priorities.fires_early = self.uses_time && self.random.u8(..16) == 0;
-        let until = Until::Contended(self.random.u64(1..=self.longest_run));
+        self.run = if view.is_due || self.run == 0 {
+            self.random.u64(1..=self.longest_run)
+        } else {
+            self.run - view.taken.min(self.run)
+        };
+        let until = Until::Focused(self.run);
         let mut grant = Grant::new(self.priorities.pick(view)?, until);
         if self.uses_time {
             grant.stall = random_stall(&mut self.random, view, 64);
@@ -51,13 +63,24 @@ impl Scheduler for Walk {
     }
 
     fn detail(&self) -> Detail {
-        Detail::Affordable
+        if self.focus == 0 { Detail::Affordable } else { Detail::Contended(self.focus) }
     }
 }
 
 impl Strategy for Walk {
     fn plan(&mut self, profile: &Profile) -> bool {
-        self.longest_run = 1 + (profile.contended_steps >> self.random.u32(2..6));
+        let mut classes = profile.classes.clone();
+        classes.sort_unstable();
+        classes.dedup();
+        self.focus = 0;
+        for _ in 0..1 << self.random.u32(..4) {
+            // Half the time a quiet location is as likely as a busy one.
+            let pool = if self.random.bool() { &classes } else { &profile.classes };
+            self.focus |= self.random.choice(pool).map_or(0, |class| 1 << class);
+        }
+        let steps = profile.classes.iter().filter(|class| self.focus >> **class & 1 != 0).count();
+        self.longest_run = 1 + (steps as u64 >> self.random.u32(1..6));
+        self.run = 0;
         (self.priorities, self.switches, self.uses_time) =
             (Priorities::default(), 0, profile.uses_time);
         true

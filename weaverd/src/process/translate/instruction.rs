@@ -74,7 +74,7 @@ impl Translator {
             let site = self.new_site(pc, SiteKind::Fuel, PROBE_STAGE);
             self.code.burn_fuel(site);
         }
-        if body != Body::Silent {
+        if body != Body::Silent && !self.reads_jump_table(process, module, instruction) {
             self.emit_accesses(module, instruction, body == Body::Quiet);
         }
 
@@ -135,6 +135,25 @@ impl Translator {
             _ => self.code.raw(bytes),
         }
         true
+    }
+
+    /// Whether `instruction` is the `movsxd` that follows the `lea` of a constant table, as in
+    /// every `match` on an atomic's ordering.
+    fn reads_jump_table(
+        &mut self,
+        process: &Process,
+        module: Option<&Loaded>,
+        instruction: &Instruction,
+    ) -> bool {
+        const LEA_BYTES: u64 = 7;
+        if instruction.mnemonic() != Mnemonic::Movsxd || instruction.memory_index_scale() != 4 {
+            return false;
+        }
+        let (lea, _) = self.decode(process, instruction.ip() - LEA_BYTES);
+        lea.mnemonic() == Mnemonic::Lea
+            && lea.is_ip_rel_memory_operand()
+            && lea.op0_register() == instruction.memory_base()
+            && module.is_some_and(|module| module.is_constant(lea.ip_rel_memory_address()))
     }
 
     fn emit_entry(&mut self, pc: u64, entry: Entry) {

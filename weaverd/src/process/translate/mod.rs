@@ -11,7 +11,7 @@ use super::{Loaded, Process};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 use code::{Assembler, JMP};
-use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory};
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -104,6 +104,7 @@ pub struct Translator {
     /// The current batch: its instructions, and its branches as (displacement, target).
     batch: FxHashMap<u64, u64>,
     links: Vec<(u64, u64)>,
+
     info: InstructionInfoFactory,
 }
 
@@ -324,8 +325,7 @@ impl Translator {
         loop {
             self.batch.insert(pc, self.code.here());
             self.origins.push(((self.code.here() - CODE) as u32, pc));
-            let bytes = self.bytes_at(process, pc);
-            let instruction = Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode();
+            let (instruction, bytes) = self.decode(process, pc);
             if !self.translate(process, module, &instruction, &bytes[..instruction.len()]) {
                 return;
             }
@@ -334,6 +334,16 @@ impl Translator {
                 return self.jump(JMP, pc);
             }
         }
+    }
+
+    /// The instruction at `pc`, and the bytes that start there.
+    fn decode(
+        &mut self,
+        process: &Process,
+        pc: u64,
+    ) -> (Instruction, [u8; LONGEST_INSTRUCTION as usize]) {
+        let bytes = self.bytes_at(process, pc);
+        (Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode(), bytes)
     }
 
     /// Memory that does not change.

@@ -1,0 +1,141 @@
+//! The executions that one execution suggests.
+
+use super::history::{History, Place, hash};
+use super::{Analysis, Step, StepKind, ThreadId, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+use std::time::Duration;
+
+const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
+/// How soon a thread that finds a lock taken starts to spin or sleep.
+const STEPS_TO_WAIT: usize = 64;
+const PATH_BITS: u64 = 1 << 15;
+
+/// An execution to try: that of `history` without `held` and what follows from it, then `target`.
+pub(super) struct Candidate {
+    pub history: Rc<History>,
+    pub held: Place,
+    /// The address of the held step.
+    pub address: u64,
+    pub target: ThreadId,
+    pub stall: Duration,
+    /// Its kind: the contexts of the two steps, and those with the paths that led to them.
+    pub kind: [u64; 2],
+    /// How unlikely its kind is to matter.
+    pub handicap: u32,
+    /// How many reversals led to it.
+    pub generation: u32,
+    /// Whether exhausting the space needs it.
+    pub required: bool,
+}
+
+/// How unlikely a race is to matter. `alike` says that the second thread takes the first step too.
+fn handicap(first: &Step, second: &Step, alike: bool) -> u32 {
+    let of_steps = match (first.kind, second.kind) {
+        _ if first.adds && second.adds => 3,
+        (StepKind::Write, StepKind::Write) | (StepKind::Wait | StepKind::Wake, _) => 1,
+        _ => 0,
+    };
+    of_steps + u32::from(alike)
+}
+
+/// For each step, a hash of the set of contexts that its thread has been through. It stands for
+/// the thread's state, and ignores how often loops went round.
+fn paths(steps: &[Step], threads: usize) -> Vec<u64> {
+    let (mut visited, mut sums) = (vec![0u64; PATH_BITS as usize], vec![0u64; threads]);
+    let path = |step: &Step| {
+        let (context, bit) = (step.context(), 1 << (step.thread.0 % 64));
+        let (slot, sum) =
+            (&mut visited[(context % PATH_BITS) as usize], &mut sums[step.thread.index()]);
+        if *slot & bit == 0 {
+            *slot |= bit;
+            *sum = sum.wrapping_add(context);
+        }
+        *sum
+    };
+    steps.iter().map(path).collect()
+}
+
+/// Whether the first thing that `steps` do at `address` makes them wait, as at a lock.
+pub(super) fn waits_at(steps: &[Step], address: u64) -> bool {
+    let Some(start) = steps.iter().position(|step| step.address == address) else { return false };
+    let own = steps[start..]
+        .iter()
+        .take(STEPS_TO_WAIT)
+        .take_while(|step| step.thread == steps[start].thread);
+    let mut elsewhere =
+        own.take_while(|step| step.kind != StepKind::Atomic || step.address == address);
+    elsewhere.any(|step| matches!(step.kind, StepKind::Yield | StepKind::Wait))
+}
+
+pub(super) fn candidates(
+    trace: &Trace,
+    analysis: &Analysis,
+    history: &Rc<History>,
+    generation: u32,
+) -> Vec<Candidate> {
+    let steps = &trace.steps[..analysis.ordinals.len()];
+    let paths = paths(steps, trace.threads);
+    // Holds the step `first` for the thread of `second`. `variant` tells apart reasons to.
+    let candidate = |first: usize, second: usize, variant: u64| {
+        let (held, other) = (&steps[first], &steps[second]);
+        let pair = hash((held.context(), other.context(), variant));
+        Candidate {
+            history: history.clone(),
+            held: Place { thread: held.thread, ordinal: analysis.ordinals[first] },
+            address: held.address,
+            target: other.thread,
+            stall: Duration::ZERO,
+            kind: [pair, hash((pair, paths[first], paths[second]))],
+            handicap: 0,
+            generation,
+            required: false,
+        }
+    };
+    let racers = analysis
+        .races
+        .iter()
+        .flat_map(|race| [race.first, race.second])
+        .map(|index| &steps[index as usize]);
+    let taken: FxHashSet<_> = racers.map(|step| (step.thread, step.context())).collect();
+    let (mut found, mut known) = (Vec::<Candidate>::new(), FxHashMap::default());
+    for race in &analysis.races {
+        let (first, second) = (race.first as usize, race.second as usize);
+        let alike = taken.contains(&(steps[second].thread, steps[first].context()));
+        let handicap = handicap(&steps[first], &steps[second], alike);
+        // Races that hold the same step for the same thread lead to the same execution.
+        match known.entry((first, steps[second].thread)) {
+            Entry::Occupied(twin) => {
+                let twin: &mut Candidate = &mut found[*twin.get()];
+                (twin.required, twin.handicap) =
+                    (twin.required || race.adjacent, twin.handicap.min(handicap));
+            }
+            Entry::Vacant(slot) => {
+                slot.insert(found.len());
+                found.push(Candidate {
+                    handicap,
+                    required: race.adjacent,
+                    ..candidate(first, second, race.earliest.into())
+                });
+            }
+        }
+    }
+    // A wait that was woken could have timed out.
+    let woken = trace.edges.iter().filter(|edge| edge.timed && (edge.to as usize) < steps.len());
+    found.extend(woken.map(|edge| candidate(edge.from as usize, edge.to as usize, 2)));
+    // The end of the process races with whatever the other threads would have done.
+    if let Some(last) = steps.len().checked_sub(1).filter(|_| trace.whole) {
+        for thread in &trace.unfinished {
+            let latest = steps.iter().rposition(|step| step.thread == *thread).unwrap_or(last);
+            found.push(Candidate { target: *thread, required: true, ..candidate(last, latest, 0) });
+        }
+    }
+    // Any time may pass before a thread looks at the clock.
+    for index in (0..steps.len()).filter(|index| steps[*index].kind == StepKind::Clock) {
+        found.extend(
+            STALLS.map(|stall| Candidate { stall, ..candidate(index, index, hash(stall)) }),
+        );
+    }
+    found
+}
