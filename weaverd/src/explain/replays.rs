@@ -105,32 +105,36 @@ pub fn run_saved(subject: &mut Subject, tokens: &[Token], options: &Options) -> 
 
 /// Says where a divergence is, by replaying up to it.
 fn describe(subject: &mut Subject, token: &Token, (step, exact): (usize, bool)) -> Result<String> {
-    struct UpTo<'a>(Follow, usize, &'a mut String);
+    let follow = Follow::new(token.schedule.segments.clone());
+    let mut approach = Approach { follow, step, inspector: Inspector::default(), place: None };
+    subject.execute(&mut approach)?;
+    let place = approach.place.map(|place| format!(", with {place}")).unwrap_or_default();
+    Ok(format!("{} step {step}{place}", if exact { "at" } else { "after" }))
+}
 
-    impl Driver for UpTo<'_> {
-        fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
-            let UpTo(follow, step, place) = self;
-            let (grant, left) =
-                (follow.choose(&machine.view()), step.saturating_sub(machine.steps().len()));
-            let expected = grant.filter(|_| follow.divergence.is_none());
-            let thread = expected.map_or(machine.running(), |grant| grant.thread);
-            let calls = Inspector::default().calls(machine, thread, 0);
-            if left == 0 || !calls.own.is_empty() {
-                **place = format!(
-                    "with {}{}",
-                    thread_names(machine)[thread.index()],
-                    at(calls.own.first())
-                );
-            }
-            Ok(match grant {
-                _ if left == 0 => Choice::End(Outcome::Abandoned),
-                Some(grant) => Choice::Run(at_most(grant, left as u64)),
-                None => Choice::Default,
-            })
+/// Runs up to a step, and remembers the last line of the program's own on the way.
+struct Approach {
+    follow: Follow,
+    step: usize,
+    inspector: Inspector,
+    place: Option<String>,
+}
+
+impl Driver for Approach {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+        /// A thread that exits takes fewer steps than this after its last line.
+        const WATCHED: usize = 200;
+        let grant = self.follow.choose(&machine.view());
+        let left = self.step.saturating_sub(machine.steps().len());
+        let expected = grant.filter(|_| self.follow.divergence.is_none());
+        let thread = expected.map_or(machine.running(), |grant| grant.thread);
+        if let Some(frame) = self.inspector.calls(machine, thread, 0).own.first() {
+            self.place = Some(thread_names(machine).swap_remove(thread.index()) + &at(Some(frame)));
         }
+        Ok(match grant {
+            _ if left == 0 => Choice::End(Outcome::Abandoned),
+            Some(grant) => Choice::Run(at_most(grant, left.saturating_sub(WATCHED).max(1) as u64)),
+            None => Choice::Default,
+        })
     }
-
-    let mut place = String::from("where the program ended");
-    subject.execute(&mut UpTo(Follow::new(token.schedule.segments.clone()), step, &mut place))?;
-    Ok(format!("{} step {step}, {place}", if exact { "at" } else { "after" }))
 }

@@ -55,13 +55,15 @@ impl Failing {
         self.segments.iter().zip(&self.preempted).map(loosen).collect()
     }
 
-    /// Among equals, a story reads best if its windows are short and come early.
-    fn cost(&self) -> [usize; 5] {
+    /// Among equals, a story reads best if its windows are short, come early, and are
+    /// between the first threads.
+    fn cost(&self) -> [usize; 6] {
         let segments = &self.segments;
         let window = |at| next_of_same_thread(segments, at).unwrap_or(segments.len()) - at;
         let windows =
             (0..segments.len()).filter(|at| self.preempted[*at]).take(8).map(window).sum();
-        [self.preemptions(), self.delays, segments.len(), windows, self.needed]
+        let numbers = segments.iter().take(self.needed).map(|segment| segment.thread.index()).sum();
+        [self.preemptions(), self.delays, segments.len(), windows, self.needed, numbers]
     }
 }
 
@@ -98,7 +100,7 @@ pub fn shrink(mut best: Failing, attempt: &mut dyn FnMut(&[Segment]) -> Trial) -
             }
             span /= 2;
         }
-        for edit in [keep_only as Edit, run_on, pull, push, without_stall, hoist] {
+        for edit in [keep_only as Edit, run_on, pull, push, without_stall, hoist, renumber] {
             for at in (0..best.segments.len()).rev() {
                 let plan = (at < best.segments.len()).then(|| edit(&best.plan(), at)).flatten();
                 improve(&mut best, plan)?;
@@ -169,6 +171,21 @@ fn slide(failing: &Failing, at: usize, part: u64) -> Vec<Segment> {
     plan[at].steps = own.map(|segment| segment.steps).sum::<u64>() * part / SLIDES;
     plan.truncate(at + 2);
     plan
+}
+
+/// Gives the parts to threads in the order of their numbers, which works where they are alike.
+fn renumber(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
+    let mut cast = Vec::new();
+    for thread in plan.iter().filter(|_| at == 0).map(|segment| segment.thread) {
+        cast.extend((!cast.contains(&thread)).then_some(thread));
+    }
+    let mut sorted = (!cast.is_sorted()).then(|| cast.clone())?;
+    sorted.sort_unstable();
+    let recast = |segment: &Segment| {
+        let part = cast.iter().position(|thread| *thread == segment.thread)?;
+        Some(Segment { thread: sorted[part], ..*segment })
+    };
+    plan.iter().map(recast).collect()
 }
 
 fn without_stall(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {

@@ -66,7 +66,7 @@ impl Stuck<'_> {
         let waiters: Vec<Waiter> =
             self.machine.threads().filter_map(|id| self.waiter(id)).collect();
         let cycle = waiters.iter().find_map(|waiter| cycle(&waiters, &mut vec![waiter.thread]));
-        let cycle = cycle.map(|cycle| {
+        let cycle = cycle.filter(|cycle| cycle.len() > 1).map(|cycle| {
             let names: Vec<_> = cycle.iter().map(|id| self.threads[id.index()].as_str()).collect();
             format!("The cycle of waits: {} → {}.", names.join(" → "), names[0])
         });
@@ -138,13 +138,13 @@ impl Stuck<'_> {
         Some(Waiter { thread, calls, caption, needs })
     }
 
-    /// The lock word: of all that the pending call touched, what its outermost code touched.
+    /// The lock word: of all that the pending call touched, what its outermost code touched first.
     fn lock_tried(&self, thread: ThreadId, calls: &Calls) -> Option<u64> {
         let own = self.seen.values().rev().filter(|seen| seen.step.thread == thread);
         let in_call = own.take_while(|seen| seen.calls.own == calls.own);
         let tries =
             in_call.filter(|seen| seen.step.kind == StepKind::Atomic && is_acquiring(&seen.calls));
-        tries.min_by_key(|seen| seen.calls.depth).map(|seen| seen.step.address)
+        tries.max_by_key(|seen| std::cmp::Reverse(seen.calls.depth)).map(|seen| seen.step.address)
     }
 
     /// The step at which each holder of a lock took it.

@@ -60,15 +60,12 @@ pub(super) fn fold(events: &[Event], close_calls: bool) -> Vec<Row<'_>> {
         if close_calls && !opens(&event) {
             let own = |other: &&Event| other.thread == event.thread && opens(other);
             let neighbours = [events[..at].iter().rfind(own), events[at..].iter().find(own)];
-            let shared = neighbours.into_iter().flatten().map(|other| {
-                frames
-                    .iter()
-                    .rev()
-                    .zip(other.shown().iter().rev())
-                    .take_while(|(a, b)| a == b)
-                    .count()
-            });
-            frames = &frames[frames.len().saturating_sub(shared.max().unwrap_or(0) + 1)..];
+            let depth = |other: &Event| {
+                let pairs = frames.iter().rev().zip(other.shown().iter().rev());
+                other.shown().len().min(1 + pairs.take_while(|(a, b)| a == b).count())
+            };
+            let depth = neighbours.into_iter().flatten().map(depth).max().unwrap_or(0).max(1);
+            frames = &frames[frames.len().saturating_sub(depth)..];
         }
         let stands_alone =
             |kind| matches!(kind, EventKind::Preemption | EventKind::Time | EventKind::Gap);

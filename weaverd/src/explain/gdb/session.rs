@@ -82,6 +82,11 @@ impl<'a> Session<'a> {
 
     /// Tells gdb of a stop, and answers it until it resumes.
     fn stop(&mut self, machine: &Machine, stop: Stop) {
+        // gdb aborts if it hears of another thread while it steps one over a breakpoint.
+        let stop = match (stop, self.resumption.stepping.filter(|_| self.resumption.locked)) {
+            (Stop::SignalWithThread { signal, .. }, Some(thread)) => signalled(thread, signal),
+            _ => stop,
+        };
         if self.waiting.take().is_some_and(|waiting| waiting.send(stop).is_ok()) {
             self.answer(machine);
         }
@@ -200,7 +205,9 @@ impl Driver for Session<'_> {
         let probes: Vec<u64> =
             self.resumption.breakpoints.iter().chain(&self.successors).copied().collect();
         if probes != self.probes {
-            machine.set_probes(&probes)?;
+            // A thread that is stopped before a probe must still have that step to take.
+            let occupied = machine.threads().filter_map(|thread| machine.at_probe(thread));
+            machine.set_probes(&occupied.chain(probes.iter().copied()).collect::<Vec<_>>())?;
             self.probes = probes;
         }
         let landmark =

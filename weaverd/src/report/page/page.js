@@ -4,7 +4,7 @@
 
 /**
  * @typedef {{position: string, name: ?string, file: ?string, line: ?number}} Frame
- * @typedef {{thread: number, kind: string, actions: string[], frames: Frame[]}} Row
+ * @typedef {{thread: number, kind: string, focus: number, actions: string[], frames: Frame[]}} Row
  * @typedef {{cause: ?string, facts: string[], message: ?string, commands: string[],
  *   threads: string[], output: string, rows: Row[], stacks: {caption: string, frames: Frame[]}[],
  *   excerpts: Object<string, Object<number, string>>}} Finding
@@ -98,7 +98,7 @@ function showTimeline(main, finding) {
   threads.forEach((thread) => place(element("div", "lane", finding.threads[thread]), thread, 1));
   const cards = rows.map((row, at) => {
     const card = button(`row ${row.kind}`, () => select(at));
-    const [frame] = row.frames;
+    const frame = row.frames[row.focus];
     if (frame && !["preemption", "time", "gap"].includes(row.kind)) {
       card.append(element("span", "place quiet", frame.position));
       card.append(element("span", "code", sourceLine(finding, frame)?.trim() ?? ""));
@@ -118,7 +118,7 @@ function showTimeline(main, finding) {
     counter.textContent = `${selected + 1} of ${rows.length}`;
     centre(timeline, cards[selected]);
     timeline.scrollLeft = cards[selected].offsetLeft - (timeline.clientWidth - cards[selected].offsetWidth) / 2;
-    showStack(pane, finding, rows[selected].frames);
+    showStack(pane, finding, rows[selected].frames, rows[selected].focus);
   }
   const decisive = rows.flatMap((row, at) => (row.kind === "decisive" ? [at] : []));
   const back = () => select(selected - 1);

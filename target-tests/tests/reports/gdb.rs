@@ -1,0 +1,67 @@
+//! `weaverd replay --gdb`, driven by a script.
+
+use target_tests::support::{Ran, WEAVERD, command, finish, weaverd};
+
+use super::{CASES, has, search};
+
+fn debug(case: &str, commands: &[&str]) -> Ran {
+    let found = search(case, &[]);
+    let mut arguments = vec![found.token(), "--gdb", "--gdb-arg=-batch", "--gdb-arg=-nx"];
+    arguments.extend(commands.iter().flat_map(|command| ["--gdb-arg=-ex", "--gdb-arg", command]));
+    weaverd("replay", &[&arguments[..], &["--", CASES, case]].concat())
+}
+
+#[test]
+fn prints_a_local_at_the_race_and_continues_to_the_failure() {
+    if has("gdb") {
+        let commands = [
+            "print before",
+            "continue",
+            "frame function explained::lost_update::run",
+            "print balance == 25",
+            "continue",
+        ];
+        debug("lost-update", &commands)
+            .assert_verdict("panic")
+            .assert_says("$1 = -5")
+            .assert_says("stopped at the failure: panic")
+            .assert_says("$2 = false")
+            .assert_says("exited with code 0145");
+    }
+}
+
+#[test]
+fn breakpoints_and_stepping_keep_to_the_schedule() {
+    if has("gdb") {
+        let commands = [
+            "break explained::lost_update::Account::deposit",
+            "continue",
+            "next",
+            "print before",
+            "finish",
+            "continue",
+        ];
+        debug("lost-update", &commands)
+            .assert_says("hit Breakpoint 1")
+            .assert_says("$1 = -5")
+            .assert_says("stopped at the failure: panic");
+    }
+}
+
+#[test]
+fn a_deadlock_shows_every_stack() {
+    if has("gdb") {
+        let ran = debug("lock-order", &["continue", "thread apply all backtrace"]);
+        ran.assert_verdict("deadlock").assert_says("stopped at the failure: deadlock");
+        let (_, stacks) = ran.output.split_once("\nThread 2 (").unwrap_or_else(|| panic!("{ran}"));
+        assert_eq!(stacks.matches("in explained::lock_order::transfer").count(), 2, "{ran}");
+    }
+}
+
+#[test]
+fn a_missing_gdb_is_explained() {
+    let found = search("lost-update", &[]);
+    let mut replay = command(WEAVERD);
+    replay.args(["replay", found.token(), "--gdb", "--", CASES, "lost-update"]);
+    finish(replay.env("WEAVER_GDB", "./absent")).assert_status(2).assert_says("install gdb");
+}
