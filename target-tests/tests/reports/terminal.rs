@@ -45,7 +45,7 @@ fn lock_order_deadlock() {
 #[test]
 fn the_manual_shows_a_real_report() {
     let report = steady(&search("lock-order", &[]));
-    assert!(include_str!("../../../docs/reports.md").contains(&report), "{report}");
+    assert!(include_str!("../../../docs/reports.md").contains(report.trim_end()), "{report}");
 }
 
 #[test]
