@@ -22,4 +22,6 @@ mod manual {
     mod scripts {}
     #[doc = include_str!("../../docs/without-instrumentation.md")]
     mod without_instrumentation {}
+    #[doc = include_str!("../../docs/fixtures.md")]
+    mod fixtures {}
 }

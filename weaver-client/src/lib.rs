@@ -10,6 +10,8 @@
 
 mod check;
 mod directed;
+#[cfg(feature = "fixture")]
+pub mod fixture;
 mod interleave;
 mod linearizability;
 mod options;

@@ -26,7 +26,9 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
             methods.extend(roles::take(function)?);
         }
     }
-    let suite = Suite { subject: &block.self_ty, methods, options: options(arguments)? };
+    let discovered = arguments.to_string() == "fixture";
+    let options = if discovered { None } else { options(arguments)? };
+    let suite = Suite { subject: &block.self_ty, methods, options, discovered };
     let tests = suite.tests()?;
     Ok(quote!(#block #tests))
 }
@@ -59,6 +61,8 @@ struct Suite<'a> {
     subject: &'a TypeExpr,
     methods: Vec<Method>,
     options: Option<TokenStream>,
+    /// The subject is a discovered fixture, which supplies the set-up and the types under test.
+    discovered: bool,
 }
 
 impl Suite<'_> {
@@ -91,6 +95,7 @@ impl Suite<'_> {
         let partner = if method.kind == Kind::Main { Kind::Secondary } else { Kind::Main };
         let message = match method.kind {
             Kind::Test => return Ok(()),
+            Kind::Before if self.discovered => "a discovered fixture builds itself".into(),
             _ if !is_first => format!("there is already a `#[{role}{suffix}]`"),
             Kind::Options if group.is_none() => return Ok(()),
             kind if kind.is_grouped() && self.find(partner, group).is_none() => {
@@ -109,11 +114,12 @@ impl Suite<'_> {
             let name = &method.name;
             quote_spanned!(name.span()=> <#subject>::#name())
         });
-        let Some(options) = given.or(self.options.clone()) else {
+        let options = given.or(self.options.clone());
+        if options.is_none() && !self.discovered {
             let message = "this has nowhere to stop: name the types under test, as in \
                            `#[weaver::threaded(MyList)]`, or add an `#[options]` function";
             return Err(Error::new_at_span(main.span, message));
-        };
+        }
         let members = [
             (Kind::Main, quote!(main), quote!(MAIN)),
             (Kind::Secondary, quote!(secondary), quote!(SECONDARY)),
@@ -133,10 +139,13 @@ impl Suite<'_> {
             }
         }
         let after = self.find(Kind::After, None).map(|after| self.call(after)).into_iter();
-        let before = self.before();
-        let run = quote! {
-            ::weaver::sweep(#before) #stages #(.tear_down(#after))* .options(#options).try_run()
+        let (before, options) = (self.before(), options.into_iter());
+        let start = if self.discovered {
+            quote!(::weaver::fixture::sweep::<#subject>())
+        } else {
+            quote!(::weaver::sweep(#before))
         };
+        let run = quote!(#start #stages #(.tear_down(#after))* #(.options(#options))* .try_run());
         Ok(self.test(group, &attributes, run, expected))
     }
 
@@ -185,13 +194,16 @@ impl Suite<'_> {
         let subject = self.subject;
         match self.find(Kind::Before, None).map(|method| &method.name) {
             Some(name) => quote_spanned!(name.span()=> || -> #subject { <#subject>::#name() }),
+            None if self.discovered => quote!(|| ::weaver::fixture::discover::<#subject>()()),
             None => quote!(<#subject as ::core::default::Default>::default),
         }
     }
 
     fn call(&self, method: &Method) -> TokenStream {
         let (subject, name) = (self.subject.to_token_stream(), &method.name);
-        quote_spanned!(name.span()=> |state: &#subject| ::weaver::check_return(state.#name()))
+        let state =
+            if self.discovered { quote!(::weaver::fixture::Fixture<#subject>) } else { subject };
+        quote_spanned!(name.span()=> |state: &#state| ::weaver::check_return(state.#name()))
     }
 }
 
