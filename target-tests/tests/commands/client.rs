@@ -108,6 +108,16 @@ fn an_interleave_inside_a_search_is_part_of_it() {
     put_twice(Twin::Buggy).after(one_item).run();
 }
 
+macro_rules! failing_test {
+    ($visibility:vis $name:ident $body:block) => {
+        #[weaver::test]
+        #[should_panic(expected = "an update was lost")]
+        $visibility fn $name() $body
+    };
+}
+
+failing_test!(a_macro_may_write_the_test { classics::lost_update(Twin::Buggy) });
+
 #[weaver::test(executions = 10)]
 #[ignore = "a subject with nothing to interleave"]
 fn single_threaded() {}

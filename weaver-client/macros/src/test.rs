@@ -1,6 +1,6 @@
 //! Expands `#[weaver::test]`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use venial::{Attribute, Error, Item};
 
@@ -8,7 +8,7 @@ use crate::options;
 
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let options = options::expand(arguments)?;
-    let item = venial::parse_item(item)?;
+    let item = venial::parse_item(ungroup(item))?;
     let Item::Function(mut function) = item else {
         return Err(Error::new_at_tokens(item, "`#[weaver::test]` goes on a function"));
     };
@@ -53,6 +53,16 @@ pub(crate) fn test_attributes(own: &[Attribute]) -> TokenStream {
         });
     }
     attributes
+}
+
+/// Opens the invisible groups that `macro_rules!` puts around a `$body` or a `$vis`, which the
+/// parser does not expect.
+fn ungroup(item: TokenStream) -> TokenStream {
+    let open = |token| match token {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::None => ungroup(group.stream()),
+        other => other.into(),
+    };
+    item.into_iter().flat_map(open).collect()
 }
 
 fn is_named(attribute: &Attribute, name: &str) -> bool {

@@ -25,6 +25,8 @@ const SHRINK_EFFORT: u64 = 4;
 const GIVEN_EFFORT: u64 = 64;
 /// The same for suspensions, which take an execution for each write.
 const SUSPEND_EFFORT: u64 = 16;
+/// How often the reference must repeat its results before a failure is believed.
+const REPEATS: usize = 4;
 
 pub(super) fn hunt<T: Sync>(
     operations: &Operations<T>,
@@ -128,12 +130,14 @@ impl<T: Sync> Hunt<'_, '_, T> {
         }
         match &result.failure {
             Some(verdict) if orders.is_none() && is_hang(verdict) => return None,
-            Some(_) if self.expected(scenario) != expected => session::cannot_run(&format!(
-                "these calls gave different results in two runs on one thread:\n{}\
+            Some(_) if (0..REPEATS).any(|_| self.expected(scenario) != expected) => {
+                session::cannot_run(&format!(
+                    "these calls gave different results in two runs on one thread:\n{}\
                  Return values that depend only on the calls so far: no addresses, times or hash \
                  orders.",
-                self.operations.table(scenario, iter::empty())
-            )),
+                    self.operations.table(scenario, iter::empty())
+                ))
+            }
             _ => {}
         }
         Some(result)

@@ -36,6 +36,7 @@ pub(super) enum Command {
         #[command(flatten)]
         options: TestOptions,
         /// The test binary, then filters and other arguments for its harness
+        #[arg(help_heading = None)]
         #[arg(value_name = "TEST_BIN", required = true, trailing_var_arg = true)]
         #[arg(value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
@@ -45,6 +46,7 @@ pub(super) enum Command {
         #[command(flatten)]
         options: TestOptions,
         /// Arguments as for `cargo test`
+        #[arg(help_heading = None)]
         #[arg(value_name = "CARGO_ARGS", trailing_var_arg = true, allow_hyphen_values = true)]
         cargo: Vec<OsString>,
     },
@@ -72,6 +74,7 @@ pub(super) enum Command {
         #[command(flatten)]
         files: ReportFiles,
         /// The program and its arguments, as in the report
+        #[arg(help_heading = None)]
         #[arg(value_name = "PROGRAM", required = true, last = true)]
         command: Vec<OsString>,
     },
@@ -107,6 +110,7 @@ pub(super) enum Command {
 #[derive(Debug, Args)]
 pub(super) struct Program {
     /// The program and its arguments
+    #[arg(help_heading = None)]
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -142,7 +146,7 @@ pub(super) struct SearchFlags {
     #[arg(long, value_name = "N", env = "WEAVER_JOBS")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     pub jobs: Option<usize>,
-    /// Use one strategy, such as pct [default: a portfolio]
+    /// One of auto, reversal, systematic, pct and random [default: auto]
     #[arg(long, value_name = "NAME", env = "WEAVER_STRATEGY")]
     pub strategy: Option<Given<StrategyName>>,
     /// Run part I of N of each search, for a CI matrix
