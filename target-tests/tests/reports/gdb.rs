@@ -49,9 +49,11 @@ fn breakpoints_and_stepping_keep_to_the_schedule() {
 }
 
 #[test]
-fn a_deadlock_shows_every_stack() {
+fn a_deadlock_shows_every_stack_even_after_ctrl_c() {
     if has("gdb") {
-        let ran = debug("lock-order", &["continue", "thread apply all backtrace"]);
+        // Ctrl-C at gdb's prompt reaches its parent, weaverd, as well.
+        let interrupt = "shell kill -INT $(cut -d' ' -f4 /proc/$PPID/stat)";
+        let ran = debug("lock-order", &[interrupt, "continue", "thread apply all backtrace"]);
         ran.assert_verdict("deadlock").assert_says("stopped at the failure: deadlock");
         let (_, stacks) = ran.output.split_once("\nThread 2 (").unwrap_or_else(|| panic!("{ran}"));
         assert_eq!(stacks.matches("in explained::lock_order::transfer").count(), 2, "{ran}");

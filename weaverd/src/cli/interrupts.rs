@@ -7,7 +7,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::{Exit, complain};
-use crate::engine;
+use crate::{engine, explain};
 
 /// How long the work in hand has to wind up.
 const GRACE: Duration = Duration::from_secs(3);
@@ -16,7 +16,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub(super) fn watch() {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).expect("these signals can be caught");
     thread::spawn(move || {
-        signals.forever().next();
+        signals.forever().find(|signal| *signal != SIGINT || !explain::is_debugging());
         wind_up();
     });
 }

@@ -99,14 +99,14 @@ impl Target<'_> {
             return Some(Named { name, layout: None, is_own });
         };
         name.extend(meaningful(&path).iter().map(spell));
-        name.extend(runtime_part(&path));
+        name += &runtime_part(&path);
         Some(Named { name, layout, is_own })
     }
 
     fn walk(&self, goal: u64, roots: Vec<Object>) -> Option<Named> {
         let (path, layout) = self.search(goal, roots)?;
         let (mut name, is_own) = describe(&path, layout)?;
-        name.extend(runtime_part(&path));
+        name += &runtime_part(&path);
         Some(Named { name, layout, is_own })
     }
 
@@ -129,8 +129,8 @@ impl Target<'_> {
             if path.iter().any(is_telling_field) {
                 return Some((path, layout));
             }
-            let own_fields = |path: &[Link]| path.iter().filter(|link| is_own_field(link)).count();
-            if best.as_ref().is_none_or(|(best, _)| own_fields(best) < own_fields(&path)) {
+
+            if best.as_ref().is_none_or(|(best, _)| merit(best) < merit(&path)) {
                 best = Some((path, layout));
             }
         }
@@ -255,13 +255,23 @@ fn first_pointer(ty: Type, depth: usize) -> Option<(u64, Type)> {
 }
 
 /// Whether a link is a field of a struct that the program or one of its crates declares,
-/// other than a generic lock or cell.
+/// other than a lock or a guard.
 fn is_own_field(link: &Link) -> bool {
     matches!(link, Link::Field { owner, name } if !owner.is_runtime
-        && !["Mutex", "Lock", "Guard", "Cell"].iter().any(|kind| owner.name.contains('<') && owner.base_name().ends_with(kind))
+        && !["Mutex", "Lock", "Guard", "UnsafeCell"].iter().any(|kind| owner.base_name().ends_with(kind))
         && !name.is_empty()
         && !owner.name.starts_with('{')
         && matches!(owner.shape, Shape::Struct(..)))
+}
+
+/// How good a name a path makes. A guard or `self` says less than the variable that owns a lock.
+fn merit(path: &[Link]) -> (usize, bool) {
+    let is_indirect = |link: &Link| match link {
+        Link::Field { owner, .. } => owner.base_name().ends_with("Guard"),
+        Link::Variable { name, .. } => *name == "self",
+        _ => false,
+    };
+    (path.iter().filter(|link| is_own_field(link)).count(), !path.iter().any(is_indirect))
 }
 
 fn is_atomic_bool(link: &Link) -> bool {
@@ -289,19 +299,23 @@ fn meaningful(path: &[Link]) -> Vec<Link> {
 
 /// The part of one of std's types that a path ends in, such as a `Vec`'s `.len`, unless that is
 /// just the value that the type wraps.
-fn runtime_part(path: &[Link]) -> Option<String> {
+fn runtime_part(path: &[Link]) -> String {
     const WRAPPED: [&str; 9] =
-        ["raw", "rwlock", "data", "inner", "value", "ptr", "lock", "data_ptr", "state"];
+        ["raw", "inner_lock", "data", "inner", "value", "ptr", "lock", "data_ptr", "state"];
     let is_part = |link: &&Link| match link {
         Link::Field { owner, name } => {
             let is_private = name.starts_with('_') && !owner.name.starts_with('(');
-            let is_hidden = is_private || WRAPPED.contains(name) || owner.name.starts_with('{');
+            let is_hidden = is_private
+                || WRAPPED.contains(name)
+                || owner.name.starts_with('{')
+                || owner.base_name().ends_with("Guard");
             has_several_parts(owner) && !is_hidden
         }
         _ => false,
     };
     let named = path.iter().rposition(|link| is_own_field(link) || matches!(link, Link::Index(_)));
-    path[named.map_or(0, |at| at + 1)..].iter().find(is_part).map(spell)
+    let parts: Vec<_> = path[named.map_or(0, |at| at + 1)..].iter().filter(is_part).collect();
+    parts[parts.len().saturating_sub(2)..].iter().copied().map(spell).collect()
 }
 
 fn spell(link: &Link) -> String {

@@ -3,7 +3,8 @@
 //! It slides a switch along a thread until one more step turns the failure into a pass. That step
 //! is half of the pair, and the passing execution is the proof.
 
-use super::shrink::{UNTIL_BLOCKED, boundary, until_blocked};
+use super::plans::{UNTIL_BLOCKED, until_blocked};
+use super::shrink::boundary;
 use super::trials::{Run, Trials};
 use crate::search::{Segment, Step, StepKind, ThreadId};
 

@@ -13,7 +13,7 @@ use crate::report::{Event, EventKind, count};
 use crate::search::{StepKind, ThreadId};
 
 /// Parts of std's types that change all the time and explain nothing.
-const BOOKKEEPING: [&str; 4] = [".poison", ".strong", ".weak", ".buf"];
+const BOOKKEEPING: [&str; 5] = [".poison", ".strong", ".weak", ".buf", ".buf.cap"];
 
 /// What is needed to tell one run.
 pub struct Narrator<'a> {

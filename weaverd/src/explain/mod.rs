@@ -9,6 +9,7 @@ mod gdb;
 mod inspect;
 mod operations;
 mod panics;
+mod plans;
 mod replays;
 mod select;
 mod shrink;
@@ -20,7 +21,7 @@ mod wording;
 
 use std::time::Duration;
 
-pub use gdb::{DebugError, debug};
+pub use gdb::{DebugError, debug, is_debugging};
 pub use replays::{Replayed, Saved, replay, run_saved};
 use trials::Trials;
 pub use verdict::unsearched;

@@ -2,15 +2,18 @@
 //!
 //! Pure: all it knows of the program is a function that tries a plan.
 
-use std::time::Duration;
+use rustc_hash::FxHashSet;
 
-use crate::search::{Segment, ThreadId};
+use super::plans::{
+    Edit, UNTIL_BLOCKED, alone, hoist, is_preempted, keep_only, next_of_same_thread, pull,
+    pull_span, push, push_span, renumber, run_on, without_stall,
+};
+use crate::search::Segment;
 
-/// In a plan, a segment this long runs until its thread blocks, spins or exits.
-pub const UNTIL_BLOCKED: u64 = u64::MAX;
-
-/// At how many other places a preemption is tried.
-const SLIDES: u64 = 24;
+/// At how many places along a thread a lone preemption is tried.
+const SWEEP: u64 = 128;
+/// By how many steps a preemption is moved.
+const NUDGES: [i64; 16] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 100, 200];
 
 /// A failing schedule as it ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,11 +36,6 @@ pub enum Trial {
     Differs,
     /// The budget is spent.
     Stop,
-}
-
-/// A segment that runs `thread` for as long as it can.
-pub fn until_blocked(thread: ThreadId) -> Segment {
-    Segment { thread, steps: UNTIL_BLOCKED, stall: Duration::ZERO }
 }
 
 impl Failing {
@@ -67,162 +65,118 @@ impl Failing {
     }
 }
 
-/// One way to edit a plan at a segment. `None` where it does not apply.
-type Edit = fn(&[Segment], usize) -> Option<Vec<Segment>>;
-
 /// The simplest schedule found before `attempt` says to stop or no edit helps.
-pub fn shrink(mut best: Failing, attempt: &mut dyn FnMut(&[Segment]) -> Trial) -> Failing {
-    let mut improve =
-        |best: &mut Failing, plan: Option<Vec<Segment>>| match plan.map(|p| attempt(&p)) {
-            Some(Trial::Stop) => None,
-            Some(Trial::Fails(found)) if found.cost() < best.cost() => {
-                *best = found;
+pub fn shrink(best: Failing, attempt: &mut dyn FnMut(&[Segment]) -> Trial) -> Failing {
+    let mut shrinker = Shrinker { best, attempt, tried: FxHashSet::default() };
+    shrinker.run();
+    shrinker.best
+}
+
+/// Its methods return `None` as soon as the budget is spent.
+struct Shrinker<'a> {
+    best: Failing,
+    attempt: &'a mut dyn FnMut(&[Segment]) -> Trial,
+    tried: FxHashSet<Vec<Segment>>,
+}
+
+impl Shrinker<'_> {
+    fn run(&mut self) -> Option<()> {
+        loop {
+            let before = self.best.cost();
+            self.clear_spans()?;
+            self.edit_each()?;
+            // The rest takes many trials, so it waits until the cheap edits are stuck.
+            if self.best.cost() == before && !self.reposition()? && !self.sweep()? {
+                return Some(());
+            }
+        }
+    }
+
+    /// Tries a plan, and says whether it is the best so far.
+    fn improves(&mut self, plan: Option<Vec<Segment>>) -> Option<bool> {
+        let Some(plan) = plan.filter(|plan| self.tried.insert(plan.clone())) else {
+            return Some(false);
+        };
+        match (self.attempt)(&plan) {
+            Trial::Stop => None,
+            Trial::Fails(found) if found.cost() < self.best.cost() => {
+                self.best = found;
                 Some(true)
             }
             _ => Some(false),
-        };
-    // Returns `None` as soon as the budget is spent.
-    let mut rounds = || loop {
-        let before = best.cost();
-        // Halving spans clears a random schedule's many needless preemptions in few trials.
-        let mut span = best.segments.len();
-        while span > 1 && best.preemptions() > 0 {
-            let mut end = best.segments.len();
+        }
+    }
+
+    /// Halving spans clears a random schedule's many needless preemptions in few trials.
+    fn clear_spans(&mut self) -> Option<()> {
+        let mut span = self.best.segments.len();
+        while span > 1 && self.best.preemptions() > 0 {
+            let mut end = self.best.segments.len();
             while end > 0 {
-                let start = end.saturating_sub(span);
-                for edit in [pull_span, push_span] {
-                    let plan = edit(&best.plan(), start, end);
-                    if improve(&mut best, plan)? {
-                        break;
-                    }
+                let (start, plan) = (end.saturating_sub(span), self.best.plan());
+                if !self.improves(pull_span(&plan, start, end))? {
+                    self.improves(push_span(&plan, start, end))?;
                 }
-                end = start.min(best.segments.len());
+                end = start.min(self.best.segments.len());
             }
             span /= 2;
         }
+        Some(())
+    }
+
+    fn edit_each(&mut self) -> Option<()> {
         for edit in [keep_only as Edit, run_on, pull, push, without_stall, hoist, renumber] {
-            for at in (0..best.segments.len()).rev() {
-                let plan = (at < best.segments.len()).then(|| edit(&best.plan(), at)).flatten();
-                improve(&mut best, plan)?;
+            for at in (0..self.best.segments.len()).rev() {
+                let plan = self.best.plan();
+                self.improves((at < plan.len()).then(|| edit(&plan, at)).flatten())?;
             }
         }
-        // A preemption inside a critical section makes the others wait, which costs switches.
-        let is_tangled = |best: &Failing, at: usize| {
-            best.preempted.get(at) == Some(&true)
-                && next_of_same_thread(&best.segments, at + 1).is_some()
-        };
-        for at in (0..best.segments.len()).rev() {
-            for part in 1..SLIDES {
-                let plan = is_tangled(&best, at).then(|| slide(&best, at, part));
-                improve(&mut best, plan)?;
+        Some(())
+    }
+
+    /// Removes one preemption and nudges another, since without the first a thread may take a
+    /// shorter or longer way to the place of the second.
+    fn reposition(&mut self) -> Option<bool> {
+        let plan = self.best.plan();
+        let removals = preemptions_of(&plan).flat_map(|at| [pull(&plan, at), push(&plan, at)]);
+        for simpler in removals.flatten() {
+            for at in preemptions_of(&simpler) {
+                for nudge in NUDGES.into_iter().flat_map(|nudge| [-nudge, nudge]) {
+                    let mut nudged = simpler.clone();
+                    nudged[at].steps = nudged[at].steps.saturating_add_signed(nudge);
+                    if self.improves(Some(nudged))? {
+                        return Some(true);
+                    }
+                }
             }
         }
-        if best.cost() == before {
-            return Some(());
+        Some(false)
+    }
+
+    /// Tries a lone preemption all along each preempted thread. Even where there is only one, it
+    /// may be inside a critical section, which makes the others wait and so costs switches.
+    fn sweep(&mut self) -> Option<bool> {
+        let (plan, segments) = (self.best.plan(), self.best.segments.clone());
+        let places = if self.best.preemptions() > 1 { SWEEP } else { SWEEP / 4 };
+        for at in preemptions_of(&plan).filter(|at| at + 1 < plan.len()) {
+            if self.best.preemptions() == 1 && next_of_same_thread(&plan, at + 1).is_none() {
+                break;
+            }
+            let own = segments.iter().filter(|segment| segment.thread == plan[at].thread);
+            let length: u64 = own.map(|segment| segment.steps).sum();
+            for place in 1..places {
+                if self.improves(Some(alone(&plan, at, length * place / places)))? {
+                    return Some(true);
+                }
+            }
         }
-    };
-    rounds();
-    best
-}
-
-fn is_preempted(segment: &Segment) -> bool {
-    segment.steps != UNTIL_BLOCKED
-}
-
-fn next_of_same_thread(plan: &[Segment], at: usize) -> Option<usize> {
-    (at + 1..plan.len()).find(|later| plan[*later].thread == plan[at].thread)
-}
-
-/// Joins a segment to its thread's next one, at the earlier of the two places.
-fn pull(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let next = next_of_same_thread(plan, at).filter(|_| is_preempted(&plan[at]))?;
-    let mut plan = plan.to_vec();
-    plan[at].steps = plan[at].steps.saturating_add(plan.remove(next).steps);
-    Some(plan)
-}
-
-/// Joins a segment to its thread's next one, at the later of the two places.
-fn push(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let mut plan = plan.to_vec();
-    if let Some(next) = next_of_same_thread(&plan, at).filter(|_| is_preempted(&plan[at])) {
-        plan[next].steps = plan[next].steps.saturating_add(plan[at].steps);
+        Some(false)
     }
-    plan.remove(at);
-    Some(plan)
 }
 
-/// Lets a preempted thread go on.
-fn run_on(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let mut plan = is_preempted(&plan[at]).then(|| plan.to_vec())?;
-    plan[at].steps = UNTIL_BLOCKED;
-    Some(plan)
-}
-
-/// Runs a preempted thread, the next one and then the first again, straight after the start.
-fn hoist(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let window = plan.get(at..at + 2).filter(|window| is_preempted(&window[0]))?;
-    Some([&plan[..at.min(1)], window, &[until_blocked(window[0].thread)]].concat())
-}
-
-/// Moves a preemption to a fraction of all that its thread has left to do.
-fn slide(failing: &Failing, at: usize, part: u64) -> Vec<Segment> {
-    let (mut plan, thread) = (failing.plan(), failing.segments[at].thread);
-    let own = failing.segments[at..].iter().filter(|segment| segment.thread == thread);
-    plan[at].steps = own.map(|segment| segment.steps).sum::<u64>() * part / SLIDES;
-    plan.truncate(at + 2);
-    plan
-}
-
-/// Gives the parts to threads in the order of their numbers, which works where they are alike.
-fn renumber(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let mut cast = Vec::new();
-    for thread in plan.iter().filter(|_| at == 0).map(|segment| segment.thread) {
-        cast.extend((!cast.contains(&thread)).then_some(thread));
-    }
-    let mut sorted = (!cast.is_sorted()).then(|| cast.clone())?;
-    sorted.sort_unstable();
-    let recast = |segment: &Segment| {
-        let part = cast.iter().position(|thread| *thread == segment.thread)?;
-        Some(Segment { thread: sorted[part], ..*segment })
-    };
-    plan.iter().map(recast).collect()
-}
-
-fn without_stall(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    let mut plan = (!plan[at].stall.is_zero()).then(|| plan.to_vec())?;
-    plan[at].stall = Duration::ZERO;
-    Some(plan)
-}
-
-/// Keeps one preemption, and runs every other thread only after it, each for as long as it can.
-/// This escapes minima where two preemptions do together what one could.
-fn keep_only(plan: &[Segment], at: usize) -> Option<Vec<Segment>> {
-    if !is_preempted(&plan[at]) || plan.iter().filter(|segment| is_preempted(segment)).count() < 2 {
-        return None;
-    }
-    let mut before = push_span(&plan[..=at], 0, at)?;
-    let others = plan[at + 1..].iter().chain(&plan[..at]).map(|segment| segment.thread);
-    before.extend(others.filter(|thread| *thread != plan[at].thread).map(until_blocked));
-    before.dedup();
-    Some(before)
-}
-
-/// Removes every preemption in a span by running each thread's work at its first chance.
-fn pull_span(plan: &[Segment], start: usize, end: usize) -> Option<Vec<Segment>> {
-    edit_span(plan, start, end, |plan, at| pull(plan, at).or_else(|| run_on(plan, at)))
-}
-
-/// Removes every preemption in a span by putting each thread's work off until its next turn.
-fn push_span(plan: &[Segment], start: usize, end: usize) -> Option<Vec<Segment>> {
-    edit_span(plan, start, end, push)
-}
-
-fn edit_span(plan: &[Segment], start: usize, end: usize, edit: Edit) -> Option<Vec<Segment>> {
-    let mut edited: Option<Vec<Segment>> = None;
-    for at in (start..end).rev().filter(|at| is_preempted(&plan[*at])) {
-        edited = edit(edited.as_deref().unwrap_or(plan), at);
-    }
-    edited
+/// The first few segments of a plan that end in a preemption.
+fn preemptions_of(plan: &[Segment]) -> impl Iterator<Item = usize> {
+    (0..plan.len()).filter(|at| is_preempted(&plan[*at])).take(4)
 }
 
 /// The least `n` in `low + 1..=high` found for which `flips(n)` holds while `flips(n - 1)` does
@@ -242,7 +196,11 @@ pub fn boundary(mut low: u64, mut high: u64, mut flips: impl FnMut(u64) -> bool)
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::explain::plans::until_blocked;
+    use crate::search::ThreadId;
 
     const THREADS: u16 = 4;
     const LENGTH: u64 = 40;

@@ -205,13 +205,16 @@ fn fatal_panic_step(examined: &Examined, finding: &mut Finding) -> Option<usize>
     let raises = |seen: &Seen| {
         seen.calls.operation == Some(Operation::Panic) && seen.step.kind == StepKind::Atomic
     };
-    let (at, location) =
-        examined.steps.iter().rev().filter(|(_, seen)| raises(seen)).find_map(|(at, seen)| {
-            let mut locations = seen.calls.all.iter().filter_map(|frame| frame.location.as_ref());
-            let is_it =
-                |at: &&Location| at.line == printed.line && at.file.ends_with(&printed.file);
-            Some((*at, locations.find(is_it)?))
-        })?;
+    let found =
+        examined.steps.iter().rev().filter(|(_, seen)| raises(seen)).filter_map(|(at, seen)| {
+            let frames = seen.calls.own.iter().chain(&seen.calls.all);
+            let mut locations = frames.filter_map(|frame| frame.location.as_ref()).enumerate();
+            let (depth, location) = locations
+                .find(|(_, at)| at.line == printed.line && at.file.ends_with(&printed.file))?;
+            Some((depth, *at, location))
+        });
+    // The line may also be far out on the stack of a later panic.
+    let (_, at, location) = found.min_by_key(|(depth, ..)| *depth)?;
     finding.location = Some(location.clone());
     Some(at)
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::shrink::{Failing, Trial, UNTIL_BLOCKED};
+use super::plans::UNTIL_BLOCKED;
+use super::shrink::{Failing, Trial};
 use super::verdict::Signature;
 use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
 use crate::search::{Grant, Readiness, Schedule, Segment, ThreadId, Until};

@@ -63,6 +63,16 @@ pub fn message(panics: &[Printed]) -> String {
     panics.iter().map(Printed::text).collect::<Vec<_>>().join("\n")
 }
 
+/// Output without the lines that libtest prints around its one test.
+fn without_harness(output: &str) -> &str {
+    let after_header = output.trim_start().strip_prefix("running 1 test\n");
+    let Some(rest) = after_header else { return output };
+    let named = rest.strip_prefix("test ").and_then(|rest| rest.split_once(" ... "));
+    let rest = named.map_or(rest, |(_, rest)| rest);
+    // Unless libtest captured the output, in which case it follows the verdict.
+    rest.split_once("FAILED\n\nfailures:\n\nfailures:\n").map_or(rest, |(own, _)| own)
+}
+
 /// What can be said of a failure without running it again: its kind, message and output.
 pub fn unsearched(execution: &Execution) -> Finding {
     let panics = panics(execution);
@@ -78,7 +88,7 @@ pub fn unsearched(execution: &Execution) -> Finding {
     Finding {
         message,
         location: panics.first().and_then(Printed::location),
-        output: String::from_utf8_lossy(&execution.output).into_owned(),
+        output: without_harness(&String::from_utf8_lossy(&execution.output)).to_owned(),
         ..Finding::new(verdict(&execution.outcome, !panics.is_empty()))
     }
 }

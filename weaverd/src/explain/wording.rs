@@ -111,7 +111,11 @@ impl Sentence<'_> {
             }
             None => format!("before {victim}'s {closing}"),
         };
-        let function = last.and_then(|frame| frame.function.as_deref()).map(short_name);
+        // Without lines, the steps were already placed by their functions.
+        let function = last
+            .filter(|frame| frame.location.is_some())
+            .and_then(|frame| frame.function.as_deref())
+            .map(short_name);
         let function = function.map(|name| format!(", in `{name}`")).unwrap_or_default();
         let location = last.and_then(|frame| frame.location.clone());
         (format!("{deed} {span}{function}. {}", self.proof(closes)), location)

@@ -62,7 +62,7 @@ pub(super) fn trace(finding: &Finding, height: usize, style: Style) -> Vec<Strin
 }
 
 fn has_source_line(row: &Row) -> bool {
-    !row.frames.is_empty()
+    row.frames.first().is_some_and(|frame| frame.function.is_some() || frame.location.is_some())
         && !matches!(row.kind, EventKind::Preemption | EventKind::Time | EventKind::Gap)
 }
 

@@ -11,6 +11,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use session::Session;
@@ -21,6 +22,13 @@ use crate::engine::{self, Machine, Subject};
 use crate::replay::Token;
 use crate::report::printable;
 use crate::search::ThreadId;
+
+static IS_DEBUGGING: AtomicBool = AtomicBool::new(false);
+
+/// Whether gdb has the terminal, so that Ctrl-C is meant for it.
+pub fn is_debugging() -> bool {
+    IS_DEBUGGING.load(Ordering::Relaxed)
+}
 
 /// Why a debugging session could not be held.
 #[derive(Debug, thiserror::Error)]
@@ -54,8 +62,12 @@ pub fn debug(
     let mut session = Session::new(&replayed.execution, switch.unwrap_or(0), panic, gdb_args);
     subject.set_patience(token.schedule.patience);
     subject.set_time_limit(Duration::MAX);
+    IS_DEBUGGING.store(true, Ordering::Relaxed);
     let ended = subject.execute(&mut session);
-    session.finish(subject.machine(), ended.as_ref().ok().map(|execution| &execution.outcome))?;
+    let outcome = ended.as_ref().ok().map(|execution| &execution.outcome);
+    let finished = session.finish(subject.machine(), outcome);
+    IS_DEBUGGING.store(false, Ordering::Relaxed);
+    finished?;
     ended?;
     Ok(replayed)
 }
