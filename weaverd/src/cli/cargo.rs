@@ -63,6 +63,11 @@ pub(super) fn enlist(command: Vec<OsString>) -> Exit {
     Exit::Clean
 }
 
+/// Whether cargo led to this process at all. `cargo run` becomes its runner, so is not the parent.
+pub(super) fn is_behind() -> bool {
+    env::var_os("CARGO").is_some()
+}
+
 /// Whether cargo, or a tool of its, started this process as the target's runner.
 pub(super) fn is_parent() -> bool {
     let name = fs::read_to_string(format!("/proc/{}/comm", std::os::unix::process::parent_id()));

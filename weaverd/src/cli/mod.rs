@@ -42,7 +42,7 @@ fn dispatch(command: Command) -> Result<Exit> {
             let binary = Invocation::resolve(command)?;
             // Cargo gives its runner everything: listings, benchmarks and plain programs too.
             let plain = !libtest::is_test_binary(&binary)?;
-            if plain && (options.explore || options.files.any() || !cargo::is_parent()) {
+            if plain && (options.explore || options.files.any() || !cargo::is_behind()) {
                 return Err(Error::NotLibtest(binary.program));
             }
             if plain || libtest::runs_no_tests(&binary) {
