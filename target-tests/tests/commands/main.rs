@@ -4,5 +4,6 @@ mod bad_input;
 mod classics;
 mod client;
 mod harness;
+mod reduction;
 
 const CLASSICS: &str = env!("CARGO_BIN_EXE_classics");

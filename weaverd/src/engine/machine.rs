@@ -80,6 +80,8 @@ pub struct Machine {
     /// The real system call in progress.
     pub(super) in_call: Option<u64>,
     pub(super) probes: Vec<u64>,
+    /// Whether it has used a file or port that another copy of it would use too.
+    pub(super) shares_machine: bool,
     /// The first pages of small stacks, left inaccessible in the expectation of becoming guards.
     pub(super) undecided: rustc_hash::FxHashSet<u64>,
 }

@@ -1,7 +1,7 @@
 //! Carries out one grant: resumes a thread and deals with its stops until a decision is needed.
 
 use super::machine::{Machine, Phase};
-use super::{Error, Outcome, Result, Wait, interrupted};
+use super::{Error, Launch, Outcome, Result, Wait, interrupted};
 use crate::model::State;
 use crate::model::fairness::Quantum;
 use crate::process::Stop;
@@ -30,6 +30,8 @@ pub(super) enum Halt {
     Search(u64, Vec<u8>),
     /// The subject is about to spawn the thread with which a search of it starts.
     Spawn,
+    /// Having done nothing that lasts, it is about to execute this other program.
+    Replace(Box<Launch>),
     /// The searched part of an execution is about to begin.
     Start,
     /// The subject is about to take on kernel state that no later snapshot could copy.

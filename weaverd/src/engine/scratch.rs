@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 const MOST_CHILD_OUTPUT: u64 = 1 << 20;
@@ -18,6 +18,8 @@ pub(super) struct Scratch {
     /// Removes the folder when its pipe closes, which it does even if weaverd is killed.
     janitor: Option<Child>,
     pub output: File,
+    /// The files and folders elsewhere that the execution has made, in order.
+    pub made: Vec<PathBuf>,
 }
 
 impl Scratch {
@@ -26,7 +28,7 @@ impl Scratch {
         nix::fcntl::fcntl(&output, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_APPEND))?;
         let folder = std::path::absolute(std::env::temp_dir())?
             .join(format!("weaver-{:012x}", fastrand::u64(..1 << 48)));
-        Ok(Scratch { folder, janitor: None, output })
+        Ok(Scratch { folder, janitor: None, output, made: Vec::new() })
     }
 
     /// Whether `path` is in the folder.
@@ -54,9 +56,19 @@ impl Scratch {
         Ok(())
     }
 
+    /// Notes that `path` is gone, and says whether the execution had made it.
+    pub fn forget(&mut self, path: &Path) -> bool {
+        let index = self.made.iter().position(|made| made == path);
+        index.map(|index| self.made.remove(index)).is_some()
+    }
+
     /// Discards what an execution left.
     pub fn clear(&mut self) -> io::Result<()> {
         self.output.set_len(0)?;
+        for path in self.made.drain(..).rev() {
+            // A folder that holds what others put there stays.
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir(&path));
+        }
         if self.janitor.is_some()
             && !fs::read_dir(&self.folder).is_ok_and(|mut entries| entries.next().is_none())
         {

@@ -61,7 +61,7 @@ pub struct Coverage {
     pub seconds: f64,
     /// The seconds that are left of the budget, if it has a time limit.
     pub seconds_left: Option<f64>,
-    /// How many different orders of contended steps they had. Past a million it is a lower bound.
+    /// How many different orders of contended steps they had. Past 100,000 it is a lower bound.
     pub distinct: u64,
     /// The most threads that one had, leaving out a test harness's.
     pub threads: usize,

@@ -71,7 +71,7 @@ pub struct Subject {
     pub(super) results: Vec<Vec<u8>>,
     told: usize,
     pub(super) time_limit: Duration,
-    _pinned: Pinned,
+    pinned: Option<Pinned>,
 }
 
 impl Subject {
@@ -128,6 +128,7 @@ impl Subject {
             in_call: None,
             probes: Vec::new(),
             undecided: Default::default(),
+            shares_machine: false,
         };
         machine.set_loaded(loaded);
         Ok(Subject {
@@ -140,8 +141,17 @@ impl Subject {
             results: Vec::new(),
             told: 0,
             time_limit: DEFAULT_TIME_LIMIT,
-            _pinned: pinned,
+            pinned: Some(pinned),
         })
+    }
+
+    /// Starts over with the program that a wrapper, such as `env`, executes.
+    fn replace(&mut self, replacement: Launch) -> Result<()> {
+        let launch = Launch { seed: self.launch.seed, whole_program: true, ..replacement };
+        // The new subject takes over this thread's core.
+        self.pinned = None;
+        *self = Subject { time_limit: self.time_limit, ..Subject::launch(&launch)? };
+        self.restart()
     }
 
     /// The subject as it is now: after an execution, as that left it.
@@ -171,7 +181,8 @@ impl Subject {
                 Halt::Search(_, options) => {
                     return self.checkpoint().map(|()| Pause::Search(options));
                 }
-                Halt::Spawn => return self.checkpoint().map(|()| Pause::Spawn),
+                Halt::Spawn => return self.start_searching().map(|()| Pause::Spawn),
+                Halt::Replace(replacement) => self.replace(*replacement)?,
                 Halt::Ended(Outcome::Abandoned) => return Err(self.too_long()),
                 Halt::Ended(outcome) => return Ok(Pause::Ended(self.finish(outcome)?)),
                 _ => {}
@@ -311,10 +322,10 @@ impl Subject {
 
     fn start_searching(&mut self) -> Result<()> {
         let state = &mut self.machine.state;
-        let is_at_base = state.phase == Phase::Outside;
+
         (state.phase, state.translated, state.world.stalled, state.world.waits) =
             (Phase::Searching, true, 0, 0);
-        if is_at_base { Ok(()) } else { self.checkpoint() }
+        self.checkpoint()
     }
 
     fn drive(&mut self, driver: &mut dyn Driver) -> Result<Outcome> {

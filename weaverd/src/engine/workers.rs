@@ -21,7 +21,7 @@ const FIRST_EXECUTION_TIME: Duration = Duration::from_secs(10);
 /// Later ones are abandoned after this, or after many times the longest that finished.
 const LEAST_EXECUTION_TIME: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-const MOST_COUNTED_ORDERS: usize = 1 << 20;
+const MOST_COUNTED_ORDERS: usize = 100_000;
 const MOST_OBSERVATIONS: usize = 1 << 16;
 const CONFIRMATIONS: usize = 3;
 
@@ -156,8 +156,8 @@ impl Shared<'_> {
         let (launch, results) = (&launch, &results[..]);
         let (mut helpers, mut reported) = (1..jobs, Instant::now());
         std::thread::scope(|scope| {
-            let worked = self.work(leader, &mut |claim| {
-                if self.start.elapsed() > SOLO_TIME {
+            let worked = self.work(leader, &mut |searcher| {
+                if self.start.elapsed() > SOLO_TIME && !searcher.subject.machine.shares_machine {
                     for job in helpers.by_ref() {
                         let core = if self.options.jobs.is_some() {
                             Some(Core::any())
@@ -172,8 +172,11 @@ impl Shared<'_> {
                 }
                 if reported.elapsed() > PROGRESS_INTERVAL {
                     reported = Instant::now();
-                    let bound =
-                        if let Claim::Preemptions(bound) = claim { Some(bound) } else { None };
+                    let bound = if let Claim::Preemptions(bound) = searcher.claim() {
+                        Some(bound)
+                    } else {
+                        None
+                    };
                     progress(&Coverage { bound, ..self.coverage() });
                 }
             });
@@ -224,7 +227,7 @@ impl Shared<'_> {
         Some(left.map_or(usual, |left| usual.min(left.max(2 * tally.longest))))
     }
 
-    fn work(&self, searcher: &mut Searcher, between: &mut dyn FnMut(Claim)) -> Result<()> {
+    fn work(&self, searcher: &mut Searcher, between: &mut dyn FnMut(&Searcher)) -> Result<()> {
         while let Some(limit) = self.begin_execution() {
             searcher.subject.set_time_limit(limit);
             let began = Instant::now();
@@ -248,7 +251,7 @@ impl Shared<'_> {
                 break;
             }
             drop(tally);
-            between(searcher.claim());
+            between(searcher);
         }
         Ok(())
     }

@@ -96,6 +96,16 @@ impl Image {
         self.roles.get_or_init(|| Roles::new(&self.elf(), self.is_runtime()))
     }
 
+    /// The function that holds `address`, and whether it starts threads.
+    pub fn function(&self, address: u64) -> Option<(Range<u64>, bool)> {
+        let function = self.roles().function(address)?;
+        let (segment, offset) =
+            self.code.iter().find(|(segment, _)| segment.contains(&function.start))?;
+        let start = offset.checked_add(function.start - segment.start)? as usize;
+        let code = self.bytes.get(start..)?.get(..(function.end - function.start) as usize)?;
+        Some((function.clone(), self.roles().spawners.are_named_in(function.start, code)))
+    }
+
     /// The bias under which the mapping of `offset` at `address` is one of its code segments.
     pub fn bias_of_code(&self, address: u64, offset: u64) -> Option<u64> {
         let (range, _) = self.code.iter().find(|(_, start)| start / PAGE * PAGE == offset)?;

@@ -9,6 +9,7 @@ mod children;
 mod image;
 mod rewind;
 mod roles;
+mod spawners;
 pub mod translate;
 mod watchdog;
 

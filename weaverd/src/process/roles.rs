@@ -4,10 +4,12 @@
 //! join, which races harmlessly in every program, from multiplying the interleavings.
 
 use super::image::Elf;
+use super::spawners::{Spawners, is_c_spawner, is_rust_spawner};
 use object::Object;
 use object::{ObjectSymbol, SymbolFlags, elf};
 use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 
 /// What a call of a function means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,9 @@ pub struct Roles {
     pub parks: FxHashSet<u64>,
     bodies: RangeMap<u64, Body>,
     usual: Body,
+    /// Every function, by address.
+    functions: Vec<Range<u64>>,
+    pub spawners: Spawners,
 }
 
 const MUTED_C: &[&str] = &[
@@ -87,6 +92,8 @@ impl Roles {
             parks: FxHashSet::default(),
             bodies: RangeMap::new(),
             usual: if runtime { Body::Quiet } else { Body::Loud },
+            functions: Vec::new(),
+            spawners: Spawners::default(),
         };
         for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
             let (address, size) = (symbol.address(), symbol.size());
@@ -94,6 +101,12 @@ impl Roles {
                 continue;
             }
             let Ok(name) = symbol.name() else { continue };
+            if !runtime {
+                roles.functions.push(address..address.saturating_add(size));
+            }
+            if is_c_spawner(name) {
+                roles.spawners.add(address);
+            }
             let (entry, body) = if name.starts_with("_ZN") || name.starts_with("_R") {
                 roles.of_rust(name, address)
             } else {
@@ -110,7 +123,15 @@ impl Roles {
                 roles.bodies.insert(address..address.saturating_add(size).max(address), body);
             }
         }
+        roles.functions.sort_unstable_by_key(|function| function.start);
+        roles.spawners.add_references(elf);
         roles
+    }
+
+    /// The function that holds `address`.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        let after = self.functions.partition_point(|function| function.start <= address);
+        self.functions[..after].last().filter(|function| function.contains(&address)).cloned()
     }
 
     pub fn body(&self, address: u64) -> Body {
@@ -135,6 +156,9 @@ impl Roles {
         let path = without_generics(&name);
         if !path.starts_with("std::thread::") && !path.starts_with("std::sys::") {
             return (None, None);
+        }
+        if is_rust_spawner(&path) {
+            self.spawners.add(address);
         }
         if path.ends_with("::park") {
             self.parks.insert(address);

@@ -15,7 +15,7 @@ impl Machine {
     pub(super) fn file_call(&mut self, mut call: Call, footprint: Footprint) -> Result<Done> {
         let [first, second, third, fourth, ..] = call.arguments;
         let waits = ask_without_waiting(&mut call);
-        let result = self.pass(call)?;
+        let result = self.pass_noting_files(call)?;
         if waits && matches!(-result as i32, EAGAIN | EACCES) {
             return Ok(self.block_and_retry(
                 call,
@@ -129,6 +129,8 @@ impl Machine {
 
     fn note_binding(&mut self, call: Call) -> Result<()> {
         const LONGEST_ADDRESS: u32 = 128;
+        let asked = self.read_endpoint(call.arguments[1], call.arguments[2])?;
+        self.shares_machine |= asked.iter().any(|byte| *byte != 0) && !self.scratch.holds(&asked);
         let (len_at, address_at) = (SCRATCH, SCRATCH + 8);
         self.process.shared.bytes(address_at, LONGEST_ADDRESS as usize).fill(0);
         self.process.shared.write(len_at, &LONGEST_ADDRESS.to_le_bytes());
@@ -138,9 +140,13 @@ impl Machine {
         Ok(())
     }
 
+    fn read_endpoint(&self, address: u64, len: u64) -> Result<Vec<u8>> {
+        Ok(endpoint(&self.process.read_bytes(address, u64::from(len as u32).min(128))?))
+    }
+
     /// A connection to anything that the subject has not bound leads outside.
     pub(super) fn note_connection(&mut self, address: u64, len: u64) -> Result<()> {
-        let endpoint = endpoint(&self.process.read_bytes(address, u64::from(len as u32).min(128))?);
+        let endpoint = self.read_endpoint(address, len)?;
         let descriptors = &mut self.state.world.descriptors;
         descriptors.reach_outside |= !descriptors.bound.contains(&endpoint);
         Ok(())

@@ -6,6 +6,7 @@ mod files;
 mod futex;
 mod io;
 mod memory;
+mod paths;
 mod processes;
 mod signals;
 mod table;
@@ -113,6 +114,9 @@ impl Machine {
         let first = call.arguments[0];
         if self.is_for_client(call) {
             return self.client_call(call);
+        }
+        if let Some(replacement) = self.replacement(call)? {
+            return Ok(Done::Halts(Halt::Replace(Box::new(replacement))));
         }
         let footprint = self.footprint(call)?;
         if footprint >= Footprint::Shared

@@ -3,12 +3,15 @@
 use super::threads::Cloning;
 use super::{Call, Done};
 use crate::engine::run::Halt;
-use crate::engine::{Machine, Outcome, Result, Wait};
-use crate::process::{Inheritance, word_bytes};
+use crate::engine::{Launch, Machine, Outcome, Result, Wait};
+use crate::process::{Image, Inheritance, word_bytes};
 use crate::search::ThreadId;
 use crate::sys::Event;
 use crate::sys::abi::layout::SCRATCH;
 use libc::*;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
 impl Machine {
     /// The calls that make real what `thread` has only in the model.
@@ -41,7 +44,66 @@ impl Machine {
         Ok(Done::Returns(result))
     }
 
+    fn read_text(&self, address: u64) -> OsString {
+        OsString::from_vec(self.read_string(address))
+    }
+
+    fn read_texts(&self, mut list: u64) -> Result<Vec<OsString>> {
+        let mut texts = Vec::new();
+        while let [text @ 1..=u64::MAX] = self.process.read_words(list)? {
+            texts.push(self.read_text(text));
+            list += 8;
+        }
+        Ok(texts)
+    }
+
+    fn directory(&self) -> PathBuf {
+        std::fs::read_link(self.process.tracee().proc_path("cwd")).unwrap_or_default()
+    }
+
+    pub(super) fn is_missing(&self, path: u64) -> bool {
+        !self.directory().join(self.read_text(path)).exists()
+    }
+
+    /// The program to search in place of this one, if `call` executes one and nothing is lost by
+    /// launching it afresh.
+    pub(super) fn replacement(&self, call: Call) -> Result<Option<Launch>> {
+        let state = &self.state;
+        if call.number != SYS_execve
+            || !state.whole_program
+            || state.entangled
+            || state.world.threads.len() > 1
+        {
+            return Ok(None);
+        }
+        let [path, arguments, environment, ..] = call.arguments;
+        let path = self.read_text(path);
+        let program = if path == "/proc/self/exe" {
+            self.modules()[0].path.clone()
+        } else {
+            self.directory().join(path)
+        };
+        if Image::open(&program).is_err() {
+            return Ok(None);
+        }
+        let variable = |text: OsString| {
+            let (name, value) =
+                text.as_bytes().split_at(text.as_bytes().iter().position(|byte| *byte == b'=')?);
+            Some((OsString::from_vec(name.into()), OsString::from_vec(value[1..].into())))
+        };
+        Ok(Some(Launch {
+            program,
+            args: self.read_texts(arguments)?.into_iter().skip(1).collect(),
+            env: self.read_texts(environment)?.into_iter().filter_map(variable).collect(),
+            directory: Some(self.directory()),
+            ..Launch::default()
+        }))
+    }
+
     pub(super) fn execute_call(&mut self, call: Call) -> Result<Done> {
+        if call.number == SYS_execve && self.is_missing(call.arguments[0]) {
+            return super::fails(ENOENT);
+        }
         let inheritance = self.inheritance(call.thread);
         self.in_call = Some(call.number as u64);
         let outcome = match self.process.execute(call.number, &call.arguments, &inheritance)? {

@@ -180,6 +180,8 @@ impl Machine {
             {
                 Footprint::Unknown
             }
+            // A search along `PATH` for a program.
+            SYS_execve if self.is_missing(first) => Footprint::Nothing,
             SYS_clone | SYS_clone3 if self.spawns_thread(call)? => Footprint::Nothing,
 
             // Emulated, or questions that change nothing.

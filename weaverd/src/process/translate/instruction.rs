@@ -156,6 +156,17 @@ impl Translator {
             && module.is_some_and(|module| module.is_constant(lea.ip_rel_memory_address()))
     }
 
+    fn lends_locals(&mut self, module: Option<&Loaded>, pc: u64) -> bool {
+        if !self.function.0.contains(&pc) {
+            let found = module.and_then(|module| {
+                let (function, spawns) = module.image.function(pc.wrapping_sub(module.bias))?;
+                Some((function.start + module.bias..function.end + module.bias, spawns))
+            });
+            self.function = found.unwrap_or_default();
+        }
+        self.function.1
+    }
+
     fn emit_entry(&mut self, pc: u64, entry: Entry) {
         use Register::{RDI, RDX, RSI};
         let range = |register, kind| Access::at(register, kind, Some(RDX));
@@ -183,7 +194,8 @@ impl Translator {
         let atomic =
             instruction.has_lock_prefix() || in_memory && instruction.mnemonic() == Mnemonic::Xchg;
         let is_string = instruction.is_string_instruction();
-        let is_local = in_memory && instruction.memory_base() == Register::RSP;
+        let on_stack = in_memory && instruction.memory_base() == Register::RSP;
+        let is_local = on_stack && !self.lends_locals(module, instruction.ip());
         if !atomic && (quiet || is_local || !in_memory && !is_string) {
             return;
         }
@@ -210,7 +222,8 @@ impl Translator {
             let is_constant =
                 base == Register::None && module.is_some_and(|m| m.is_constant(displacement));
             let is_private = matches!(used.segment(), Register::FS | Register::GS)
-                || base == Register::RSP && !atomic;
+                || base == Register::RSP
+                    && !(on_stack && used.displacement() == instruction.memory_displacement64());
             if is_constant || is_private || index.is_vector_register() {
                 continue;
             }

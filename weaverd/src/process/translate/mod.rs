@@ -13,12 +13,13 @@ use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 use code::{Assembler, JMP};
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// How far one translation follows branches ahead of the thread.
 const BATCH_INSTRUCTIONS: usize = 1500;
 const LONGEST_INSTRUCTION: u64 = 15;
-const CHUNK_BYTES: u64 = 4 * PAGE;
+const CHUNK_BYTES: u64 = PAGE;
 const MOST_SITES: usize = 1 << 24;
 
 /// What a stub stands for.
@@ -105,6 +106,8 @@ pub struct Translator {
     batch: FxHashMap<u64, u64>,
     links: Vec<(u64, u64)>,
 
+    /// The function translated last, and whether it may lend its locals to other threads.
+    function: (Range<u64>, bool),
     info: InstructionInfoFactory,
 }
 
@@ -124,6 +127,7 @@ impl Translator {
             generation: 0,
             batch: FxHashMap::default(),
             links: Vec::new(),
+            function: (0..0, false),
             info: InstructionInfoFactory::new(),
         };
         translator.flush(process);
@@ -275,6 +279,7 @@ impl Translator {
             }
         }
         self.batch.clear();
+        self.function.0 = 0..0;
         self.translate_run(subject.process, module, pc);
         let mut next = 0;
         while let Some(&(displacement, target)) = self.links.get(next) {
@@ -351,13 +356,7 @@ impl Translator {
         let start = pc / CHUNK_BYTES * CHUNK_BYTES;
         let chunk = self.chunks.entry(start).or_insert_with(|| {
             let mut chunk = vec![0xcc; (CHUNK_BYTES + LONGEST_INSTRUCTION) as usize];
-            if process.read_some(start, &mut chunk) < CHUNK_BYTES as usize {
-                for (address, page) in
-                    (start..).step_by(PAGE as usize).zip(chunk.chunks_mut(PAGE as usize))
-                {
-                    process.read_some(address, page);
-                }
-            }
+            process.read_some(start, &mut chunk);
             chunk
         });
         *chunk[(pc - start) as usize..].first_chunk().expect("chunks overlap")

@@ -202,7 +202,7 @@ extern "C" fn weaver_free(block: u64) {
     let size = weaver_malloc_usable_size(block);
     let (bits, bit) = freed_bit(block);
     // glibc aborts on these too. Translated code reports a double free before it gets here.
-    assert!(block % HEADER == 0 && class_of(size).1 == size && *bits & bit == 0);
+    assert!(block.is_multiple_of(HEADER) && class_of(size).1 == size && *bits & bit == 0);
     with_heap(|heap| heap.release(block, size));
 }
 

@@ -98,7 +98,7 @@ impl Words for OwnMemory {
 }
 
 fn enter(control: &mut Control, pace: Pace) -> ! {
-    control.pace = pace;
+    (control.pace, control.reason) = (pace, reason::NONE);
     // SAFETY: the context and the resume address are both set.
     unsafe { weaver_enter() }
 }
