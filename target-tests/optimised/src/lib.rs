@@ -49,11 +49,10 @@ impl Machine {
         self.step.store(3, SeqCst);
     }
 
-    /// Takes `count` steps.
+    /// Takes `count` steps, in a loop that is unrolled.
     #[inline(never)]
     pub fn looping(&self, count: u32) {
-        // The count is opaque so that the loop is not unrolled.
-        while self.step.load(SeqCst) < std::hint::black_box(count) {
+        for _ in 0..count {
             self.step.fetch_add(1, SeqCst); // loop body
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use target_tests::support::run_test;
+use target_tests::support::{finish, plain_test, run_test};
 use weaver::{Role, RunResult, SweepOptions, position};
 
 use crate::subjects::{Steps, Tally};
@@ -215,4 +215,23 @@ fn a_misspelt_position_is_an_error_even_in_a_test_that_should_panic() {
     for test in ["failures::misspelt_sweep", "failures::misspelt_breakpoint"] {
         run_test(&[], test).assert_status(2).assert_says("subjects::Steps::three");
     }
+}
+
+#[test]
+#[ignore = "fails on purpose"]
+fn breakpoint_outside_direct() {
+    drop(weaver::Breakpoint::at("start of Steps::three"));
+}
+
+#[weaver::test]
+#[ignore = "fails on purpose"]
+fn direct_inside_a_search() {
+    weaver::direct(|| ());
+}
+
+#[test]
+fn steering_threads_in_the_wrong_kind_of_test_is_refused_with_the_remedy() {
+    let run = |test| finish(&mut plain_test(test));
+    run("failures::breakpoint_outside_direct").assert_status(101).assert_says("`weaver::direct(");
+    run("failures::direct_inside_a_search").assert_status(101).assert_says("inside a search");
 }

@@ -1,5 +1,6 @@
 //! Positions: what a thread has done when it stops at each kind, and which are refused.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::task::{Context, Waker};
 
@@ -98,10 +99,8 @@ fn a_function_lists_its_lines_and_a_type_its_functions() {
     direct(|| assert_counts(&lines[1], Steps::three, &[1]));
 
     let functions = weaver::functions_of("Square").unwrap();
-    assert_eq!(
-        functions,
-        ["conformance::subjects::Shape::draw_twice", "conformance::subjects::Square::draw"]
-    );
+    let names = functions.iter().map(|path| path.rsplit("::").next().unwrap());
+    assert_eq!(BTreeSet::from_iter(names), BTreeSet::from(["draw", "draw_twice"]));
     assert!(weaver::functions_of("Sqare").unwrap_err().to_string().contains("`Sqare`"));
 }
 

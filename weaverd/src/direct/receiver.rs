@@ -75,7 +75,11 @@ pub(super) fn check(code: &Code, sites: &Sites, type_name: &str) -> Result<(), S
     for site in sites.sites.iter().filter(|site| !site.is_closure) {
         let function = &site.family;
         let Some(receiver) = catalog.receiver(site.function) else {
-            if catalog.inlining(site.function) > 0 && sites.sites.len() > 1 {
+            if sites
+                .sites
+                .iter()
+                .any(|it| it.family == *function && catalog.receiver(it.function).is_some())
+            {
                 // Whether this copy matters is known only if a thread comes to it.
                 continue;
             }

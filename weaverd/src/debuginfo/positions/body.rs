@@ -20,7 +20,7 @@ pub(super) enum CallSite {
 }
 
 /// What the source says of one instruction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Origin {
     /// Code inlined from a callee has the line of the call.
     line: Option<Line>,
@@ -220,7 +220,9 @@ impl<'a> Body<'a> {
             changed
         };
         let indices = self.origins.keys().copied();
-        self.locate(indices.filter(|index| self.line(*index).is_some_and(|it| changes(*index, it))))
+        let changing =
+            indices.filter(|index| self.line(*index).is_some_and(|it| changes(*index, it)));
+        self.locate(changing.chain(self.unrolled()))
     }
 
     /// The instructions at which one line begins: once in a call, or once each time round a loop.
@@ -233,7 +235,31 @@ impl<'a> Body<'a> {
         let reached = flow.spread(starts, |index| {
             flow.nodes[index].next.iter().copied().filter(move |_| !is_wanted(&index))
         });
-        self.locate(reached.into_iter().filter(is_wanted))
+        self.locate(reached.into_iter().chain(self.unrolled()).filter(is_wanted))
+    }
+
+    /// Where the later rounds of an unrolled loop of one line begin. The line table shows none of
+    /// them, but each repeats the first thing that the line's inlined call does.
+    fn unrolled(&self) -> Vec<usize> {
+        let mut first: Option<(usize, Origin)> = None;
+        let mut rounds = Vec::new();
+        for (&index, &origin) in &self.origins {
+            let node = &self.flow.nodes[index];
+            first.take_if(|(_, earlier)| {
+                *earlier != origin || node.previous != [index.wrapping_sub(1)]
+            });
+            if origin.inlined.is_some() && node.has_effect() {
+                let (start, _) = *first.get_or_insert((index, origin));
+                let earlier = &self.flow.nodes[start];
+                // Two calls that look alike are still two entries.
+                let source = |node: &Node| self.catalog.copies_at(node.address()).pop();
+                let repeats = start != index
+                    && earlier.instruction == node.instruction
+                    && source(earlier) == source(node);
+                rounds.extend(repeats.then_some(index));
+            }
+        }
+        rounds
     }
 
     fn line(&self, index: usize) -> Option<Line> {

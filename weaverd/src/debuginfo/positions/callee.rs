@@ -101,19 +101,30 @@ impl Catalog {
 
     /// Whether a call cannot come back, so that the code after it is unrelated.
     pub(super) fn never_returns(&self, callee: Callee) -> bool {
-        // The precompiled standard library marks nothing.
-        let is_standard_failure = |mangled: &str| {
-            let name = demangle(mangled);
-            let is_standard = ["core::", "alloc::", "std::"].iter().any(|it| name.starts_with(it));
-            let marks = ["core::panicking::", "_fail", "handle_error", "handle_alloc_error"];
-            matches!(mangled, "_Unwind_Resume" | "abort")
-                || is_standard
-                    && marks.iter().any(|mark| name.contains(mark))
-                    && !name.contains('<')
-        };
         let is_marked = |die: &Die| die.holder_of(gimli::DW_AT_noreturn).is_some();
-        self.definition_of(callee).is_some_and(|definition| is_marked(&definition.die()))
-            || self.symbols_of(callee).into_iter().any(is_standard_failure)
+        match self.definition_of(callee) {
+            Some(definition) => is_marked(&definition.die()),
+            None => self.symbols_of(callee).into_iter().any(is_known_failure),
+        }
+    }
+}
+
+/// Whether a function without debug info, such as one in the precompiled std, never returns.
+fn is_known_failure(mangled: &str) -> bool {
+    let Some(name) = Name::parse(&demangle(mangled)) else { return false };
+    let (path, stem) = (name.bare(), name.stem());
+    match path.split_once("::") {
+        None => {
+            ["_Unwind_Resume", "abort", "exit", "__assert_fail", "__stack_chk_fail"].contains(&stem)
+        }
+        Some(("core" | "alloc" | "std", rest)) => {
+            let endings = ["_fail", "_failed", "_overflow", "handle_error", "handle_alloc_error"];
+            path.starts_with("core::panicking::")
+                || stem.starts_with("panic_")
+                || endings.iter().any(|ending| stem.ends_with(ending))
+                || ["process::abort", "process::exit", "panic::resume_unwind"].contains(&rest)
+        }
+        Some(_) => false,
     }
 }
 

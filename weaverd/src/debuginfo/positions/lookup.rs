@@ -269,7 +269,7 @@ pub(super) fn is_closure(definition: &Definition) -> bool {
 /// A name for a function that tells it from its neighbours.
 fn spelling(definition: &Definition) -> String {
     match definition.signature() {
-        Some(signature) if signature.name.is_closure() => signature.name.bare(),
+        Some(Signature { name, .. }) if name.is_closure() || name.via.is_none() => name.bare(),
         _ => demangle(definition.mangled),
     }
 }
