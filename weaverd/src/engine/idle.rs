@@ -72,6 +72,11 @@ impl Machine {
                 }
             }
         }
+        // A child may be seen to end during any call, this poll included.
+        while self.process.children.take_news() {
+            self.wake_for_children();
+            self.poll_waiters(0)?;
+        }
         self.state.world.expire(now);
         self.route_signals()
     }
@@ -138,12 +143,10 @@ impl Machine {
 
     /// Waits a little for real. Virtual time keeps pace, or a timeout would outrun a child.
     fn wait_outside(&mut self) -> Result<()> {
-        let (start, ended) = (Instant::now(), self.process.children.ended());
+        let start = Instant::now();
         self.poll_waiters(OUTSIDE_SLICE_MILLIS)?;
         self.process.children.settle()?;
-        if self.process.children.ended() != ended {
-            self.poll_waiters(0)?;
-        }
+
         self.wake_for_children();
         self.advance_clock(self.now() + start.elapsed().as_nanos() as u64)
     }

@@ -10,7 +10,7 @@ use crate::process::{Loaded, Process};
 use crate::search::{Readiness, Step, ThreadId, View};
 use crate::sys::abi::Context;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// What a thread is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,8 +73,7 @@ pub struct Machine {
     pub(super) readiness: Vec<Readiness>,
     /// How many of the steps that the last grant counted were taken.
     pub(super) taken: u64,
-    /// When the execution is abandoned.
-    pub(super) deadline: Option<Instant>,
+
     /// How many fruitless waits make a livelock.
     pub(super) patience: Option<u64>,
     /// The real system call in progress.

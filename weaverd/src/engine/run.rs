@@ -1,7 +1,7 @@
 //! Carries out one grant: resumes a thread and deals with its stops until a decision is needed.
 
 use super::machine::{Machine, Phase};
-use super::{Error, Launch, Outcome, Result, Wait, interrupted};
+use super::{Error, Launch, Outcome, Result, Wait};
 use crate::model::State;
 use crate::model::fairness::Quantum;
 use crate::process::Stop;
@@ -9,7 +9,6 @@ use crate::process::translate::{self, Position, Site, SiteKind};
 use crate::search::{Grant, Readiness, StepKind, ThreadId, Until};
 use crate::sys::abi::{Pace, flag, reason};
 use std::hash::BuildHasher;
-use std::time::Instant;
 
 /// The part of a thread's stack, around its stack pointer, that counts as its own state.
 const RED_ZONE: u64 = 128;
@@ -53,6 +52,7 @@ impl Pace {
             saved_fuel: 0,
             full_fuel: 0,
             credit: 0,
+            loaded: 0,
             callers: 0,
             call_flags: 0,
         };
@@ -88,7 +88,7 @@ impl Machine {
 
     /// Whether the execution is about to be abandoned.
     pub fn is_out_of_time(&self) -> bool {
-        interrupted() || self.deadline.is_some_and(|deadline| deadline < Instant::now())
+        self.process.is_overdue()
     }
 
     /// Lets time pass as the grant says, and arms the stubs. Returns the grant's true limit.

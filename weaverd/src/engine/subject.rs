@@ -123,7 +123,7 @@ impl Subject {
             seed: launch.seed,
             readiness: Vec::new(),
             taken: 0,
-            deadline: None,
+
             patience: None,
             in_call: None,
             probes: Vec::new(),
@@ -243,14 +243,11 @@ impl Subject {
     }
 
     fn restart(&mut self) -> Result<()> {
-        self.machine.deadline = Instant::now().checked_add(self.time_limit);
         if std::mem::take(&mut self.spent) {
             self.machine
                 .restore(self.inner.as_ref().or(self.base.as_ref()).ok_or(Error::Unrestartable)?)?;
         }
-        // Translated code notices the deadline by itself, and keeps its process.
-        let grace = Duration::from_millis(200);
-        self.machine.process.set_deadline(self.machine.deadline.map(|deadline| deadline + grace));
+        self.machine.process.set_deadline(Instant::now().checked_add(self.time_limit));
         self.machine.start_recording(None);
         Ok(())
     }

@@ -17,7 +17,7 @@ const DEFAULT_EXECUTIONS: u64 = 20_000;
 /// A search that ends sooner is not worth launching more workers for.
 const SOLO_TIME: Duration = Duration::from_millis(40);
 /// The first execution may outlast a short budget by this much, since without it nothing is known.
-const FIRST_EXECUTION_TIME: Duration = Duration::from_secs(10);
+const FIRST_EXECUTION_TIME: Duration = Duration::from_secs(15);
 /// Later ones are abandoned after this, or after many times the longest that finished.
 const LEAST_EXECUTION_TIME: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);

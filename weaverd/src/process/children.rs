@@ -20,6 +20,7 @@ pub struct Children {
     /// Those announced by their parent whose first stop has yet to be seen.
     unborn: Vec<Tracee>,
     ended: Vec<i32>,
+    has_news: bool,
 }
 
 impl Children {
@@ -27,9 +28,9 @@ impl Children {
         !self.live.is_empty()
     }
 
-    /// How many have ended.
-    pub fn ended(&self) -> usize {
-        self.ended.len()
+    /// Whether one has ended since this was last asked.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     /// Whether `pid` is or was a descendant.
@@ -45,6 +46,7 @@ impl Children {
         match event {
             Event::Exited(_) | Event::Killed(_) => {
                 self.ended.push(child.pid());
+                self.has_news = true;
                 return self.live.retain(|other| *other != child);
             }
             Event::Signal(libc::SIGSTOP) if is_new => self.adopt(child),
@@ -97,7 +99,7 @@ impl Children {
                 Err(_) => self.live.clear(),
             }
         }
-        self.ended.clear();
+        *self = Children::default();
     }
 }
 

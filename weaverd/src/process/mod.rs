@@ -87,6 +87,11 @@ impl Process {
         self.watchdog.arm(self.tracee.pid(), deadline);
     }
 
+    /// Whether its time is up.
+    pub fn is_overdue(&self) -> bool {
+        self.watchdog.is_overdue()
+    }
+
     /// Whether the process died of its deadline or an interruption.
     pub fn timed_out(&self) -> bool {
         self.watchdog.fired()
@@ -301,6 +306,7 @@ impl Process {
     }
 
     fn died(&mut self, signal: i32) -> Error {
+        self.watchdog.follow(None);
         (self.alive, self.tainted) = (false, true);
         Error::Killed(signal)
     }
@@ -317,7 +323,7 @@ impl Process {
     }
 
     fn destroy(&mut self) {
-        self.watchdog.release();
+        self.watchdog.follow(None);
         self.children.destroy();
         if std::mem::take(&mut self.alive) {
             self.tracee.destroy();

@@ -92,7 +92,7 @@ impl Process {
             (fork, true, Parked::Elsewhere, false);
         finished?;
         self.shared.control_mut().arguments = interrupted_call;
-        self.watchdog.follow(fork.pid());
+        self.watchdog.follow(Some(fork.pid()));
         self.traps_counter = zygote.traps_counter;
         self.shared.control_mut().settled.forget(0, u64::MAX);
         self.pages = Pages { protections: zygote.protections.clone(), ..Pages::default() };

@@ -1,14 +1,17 @@
-//! Ends a process that overstays its deadline where no stop would let weaverd notice: in
-//! untranslated code, or in a system call that blocks. It never decides a verdict.
+//! Keeps the time limit of an execution. It never decides a verdict.
+//!
+//! Translated code stops often enough for the engine to notice that its time is up. Untranslated
+//! code and blocked system calls do not, so a process that overstays is killed.
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, gettid};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 const PATROL: Duration = Duration::from_millis(100);
+const GRACE: Duration = Duration::from_millis(300);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -24,10 +27,35 @@ pub fn interrupted() -> bool {
 
 #[derive(Default)]
 struct Watched {
-    /// Cleared before the process is reaped, so that no other process can have this id.
+    /// Cleared when the process is reaped, so that no other with its id is killed.
     pid: Option<i32>,
     deadline: Option<Instant>,
+    /// How long the process and its controller had waited for a core, at the last patrol.
+    queued: Option<[Duration; 2]>,
     fired: bool,
+}
+
+/// How long a thread has been ready to run but not running.
+fn time_queued(tid: i32) -> Duration {
+    let statistics = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
+    Duration::from_nanos(
+        statistics.split(' ').nth(1).and_then(|nanos| nanos.parse().ok()).unwrap_or(0),
+    )
+}
+
+impl Watched {
+    fn patrol(&mut self, controller: i32) {
+        let (Some(pid), Some(deadline)) = (self.pid, &mut self.deadline) else { return };
+        // Time that a busy machine withholds does not count.
+        let queued = [pid, controller].map(time_queued);
+        if let Some([own, controllers]) = self.queued.replace(queued) {
+            *deadline += queued[0].saturating_sub(own).max(queued[1].saturating_sub(controllers));
+        }
+        if interrupted() || *deadline + GRACE < Instant::now() {
+            self.fired = kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
+            self.pid = None;
+        }
+    }
 }
 
 pub struct Watchdog {
@@ -43,30 +71,28 @@ impl Watchdog {
     pub fn start() -> Watchdog {
         let watched = Arc::<Mutex<Watched>>::default();
         let (dismissal, dismissed) = crossbeam_channel::bounded(0);
-        let shared = watched.clone();
+        let (shared, controller) = (watched.clone(), gettid().as_raw());
         std::thread::spawn(move || {
             while dismissed.recv_timeout(PATROL) == Err(RecvTimeoutError::Timeout) {
-                let mut watched = lock(&shared);
-                let due = watched.deadline.is_some_and(|at| interrupted() || at < Instant::now());
-                if let Some(pid) = watched.pid.take_if(|_| due) {
-                    watched.fired = kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
-                }
+                lock(&shared).patrol(controller);
             }
         });
         Watchdog { watched, _dismissal: dismissal }
     }
 
     pub fn arm(&self, pid: i32, deadline: Option<Instant>) {
-        *lock(&self.watched) = Watched { pid: Some(pid), deadline, fired: false };
+        *lock(&self.watched) = Watched { pid: Some(pid), deadline, ..Watched::default() };
     }
 
-    /// Watches `pid` under the same deadline.
-    pub fn follow(&self, pid: i32) {
-        lock(&self.watched).pid = Some(pid);
+    /// Watches another process, or none, under the same deadline.
+    pub fn follow(&self, pid: Option<i32>) {
+        let mut watched = lock(&self.watched);
+        (watched.pid, watched.queued) = (pid, None);
     }
 
-    pub fn release(&self) {
-        lock(&self.watched).pid = None;
+    pub fn is_overdue(&self) -> bool {
+        interrupted()
+            || lock(&self.watched).deadline.is_some_and(|deadline| deadline < Instant::now())
     }
 
     pub fn fired(&self) -> bool {

@@ -156,6 +156,27 @@ impl Assembler {
         self.built(Instruction::with2(Code::Mov_r64_rm64, register, slot));
     }
 
+    /// Copies `size` bytes of memory to the thread's context, or back.
+    pub fn move_loaded(&mut self, operand: MemoryOperand, size: u16, back: bool) {
+        use Register::{AL, AX, BL, BX, DL, DX, EAX, EBX, EDX, RAX, RBX, RDX};
+        let is_free = |parts: &[Register; 4]| {
+            ![operand.base, operand.index].map(Register::full_register).contains(&parts[3])
+        };
+        let choices = [[AL, AX, EAX, RAX], [DL, DX, EDX, RDX]];
+        let parts = choices.into_iter().find(is_free).unwrap_or([BL, BX, EBX, RBX]);
+        let width = size.trailing_zeros() as usize;
+        let load =
+            [Code::Mov_r8_rm8, Code::Mov_r16_rm16, Code::Mov_r32_rm32, Code::Mov_r64_rm64][width];
+        let store =
+            [Code::Mov_rm8_r8, Code::Mov_rm16_r16, Code::Mov_rm32_r32, Code::Mov_rm64_r64][width];
+        let slot = MemoryOperand::with_displ(field!(pace.loaded), 8);
+        let (from, to) = if back { (slot, operand) } else { (operand, slot) };
+        self.borrowing(parts[3], |code| {
+            code.built(Instruction::with2(load, parts[width], from));
+            code.built(Instruction::with2(store, to, parts[width]));
+        });
+    }
+
     /// Turns the address in `rcx` into its flags.
     pub fn classify_rcx(&mut self) {
         self.raw(&[0x89, 0xc9]); // mov ecx, ecx

@@ -205,7 +205,7 @@ impl Translator {
                 instruction.mnemonic(),
                 Mnemonic::Xadd | Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec
             );
-        let mut accesses = [None; 2];
+        let (mut accesses, mut is_split) = ([None; 2], false);
         let options = iced_x86::InstructionInfoOptions::NO_REGISTER_USAGE;
         for (slot, used) in
             accesses.iter_mut().zip(self.info.info_options(instruction, options).used_memory())
@@ -236,6 +236,15 @@ impl Translator {
             );
             let size =
                 if is_string { instruction.memory_size() } else { used.memory_size() }.size();
+            let is_near = base != Register::None || displacement < 1 << 31;
+            let is_bit_string =
+                matches!(instruction.mnemonic(), Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
+                    && instruction.op1_kind() == OpKind::Register;
+            is_split |= !atomic
+                && used.access() == OpAccess::ReadWrite
+                && matches!(size, 1 | 2 | 4 | 8)
+                && is_near
+                && !is_bit_string;
             *slot = Some(Access {
                 kind,
                 operand,
@@ -243,6 +252,19 @@ impl Translator {
                 adds,
                 count: repeats.then_some(Register::RCX),
             });
+        }
+        if let (true, Some(write)) = (is_split, accesses[0]) {
+            // Another thread can come between the halves of `add [count], 1`. The instruction then
+            // works on the value that its first half saw.
+            self.emit_access(
+                instruction.ip(),
+                OWN_STAGE,
+                &Access { kind: SiteKind::Read, ..write },
+                quiet,
+            );
+            self.code.move_loaded(write.operand, write.size, false);
+            self.emit_access(instruction.ip(), OWN_STAGE + 1, &write, quiet);
+            return self.code.move_loaded(write.operand, write.size, true);
         }
         for (stage, access) in (OWN_STAGE..).zip(accesses.iter().flatten()) {
             self.emit_access(instruction.ip(), stage, access, quiet);

@@ -73,6 +73,8 @@ pub struct Pace {
     pub muted: u64,
     /// A return that leaves the stack pointer above this ends the muting.
     pub unmute_above: u64,
+    /// What the first half of an unlocked read-modify-write read.
+    pub loaded: u64,
     /// Loop iterations left until the next tick.
     pub fuel: u32,
     /// The fuel when muting began, so that muted code never moves a tick.
