@@ -39,8 +39,7 @@ def build(folder: Path, profile: str, *arguments: str) -> Path:
     """Builds one executable, and returns a link to it that other features will not overwrite."""
     command = ["cargo", "build", "--locked", "--profile", profile, *arguments]
     command += ["--message-format=json-render-diagnostics", "--quiet"]
-    if folder == PEERS:
-        command += ["--target-dir", str(TARGET)]
+    command += ["--target-dir", str(TARGET if folder == PEERS else ROOT / "target")]
     print(f"building {profile} {' '.join(arguments)}", file=sys.stderr, flush=True)
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True)
     if done.returncode:

@@ -20,8 +20,8 @@ fn main() {
     for count in [250, 1000] {
         let mut source = String::from(MAIN);
         for index in 0..count {
-            // The next type, which makes one long chain, and a far one, which makes diamonds.
-            let needs = [index + 1, 2 * index + 2].into_iter().filter(|&need| need < count);
+            // A tree in which neighbours share a need.
+            let needs = (2 * index + 1..=2 * index + 3).filter(|&need| need < count);
             let fields: String =
                 needs.map(|it| format!("#[inject] std::sync::Arc<T{it}>,")).collect();
             let derive = "#[derive(weaver::fixture::Inject)] #[allow(dead_code)]";
