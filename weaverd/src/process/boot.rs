@@ -92,6 +92,7 @@ impl Process {
             children: Default::default(),
             arrived: Vec::new(),
             watchdog: Watchdog::start(),
+            handover: Default::default(),
         };
         let start = tracee.registers()?;
         process.shared.context_mut(0).registers = from_kernel(&start, false);

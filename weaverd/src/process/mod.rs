@@ -6,6 +6,7 @@
 mod agent;
 mod boot;
 mod children;
+mod handover;
 mod image;
 mod rewind;
 mod roles;
@@ -75,6 +76,7 @@ pub struct Process {
     /// Signals that the kernel sent it and that the model has yet to take over.
     pub arrived: Vec<SignalInfo>,
     watchdog: Watchdog,
+    handover: handover::Handover,
 }
 
 impl Process {
@@ -277,34 +279,6 @@ impl Process {
         }
     }
 
-    fn run_to_stop(&mut self, native: bool) -> Result<Stop> {
-        loop {
-            if native { self.tracee.resume_to_syscall() } else { self.tracee.resume(0) }?;
-            let reason = |process: &Process| process.shared.control().reason;
-            match self.next_event()? {
-                Event::Syscall => return Ok(Stop::NativeSyscall),
-                Event::Signal(libc::SIGTRAP) if reason(self) != reason::NONE => {
-                    return Ok(Stop::Agent(reason(self)));
-                }
-                Event::Signal(signal) => {
-                    let info = self.tracee.signal_info()?;
-                    let from_kernel =
-                        i32::from_le_bytes([info[8], info[9], info[10], info[11]]) > 0;
-                    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
-                    if from_kernel && matches!(signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP)
-                    {
-                        return Ok(Stop::Fault(info));
-                    }
-                    self.arrived.push(info);
-                }
-                Event::Executed => return Ok(Stop::Executed),
-                Event::Forked => {}
-                Event::Exited(_) => return Err(self.died(0)),
-                Event::Killed(signal) => return Err(self.died(signal)),
-            }
-        }
-    }
-
     fn died(&mut self, signal: i32) -> Error {
         self.watchdog.follow(None);
         (self.alive, self.tainted) = (false, true);
@@ -324,6 +298,7 @@ impl Process {
 
     fn destroy(&mut self) {
         self.watchdog.follow(None);
+        self.handover.reset();
         self.children.destroy();
         if std::mem::take(&mut self.alive) {
             self.tracee.destroy();

@@ -51,6 +51,7 @@ impl Process {
     /// Freezes the process as a snapshot, and carries on in a fork of it.
     pub fn snapshot(&mut self) -> Result<Rc<Zygote>> {
         self.command(command::NOTHING)?;
+        self.halt()?;
         let protections = self.pages.protections.clone();
         let zygote =
             Rc::new(Zygote { tracee: self.tracee, protections, traps_counter: self.traps_counter });
@@ -87,7 +88,7 @@ impl Process {
         // As weaverd's own child, the fork is reaped by weaverd.
         self.set_arguments(libc::SYS_clone as u64, &[(libc::CLONE_PARENT | libc::SIGCHLD) as u64]);
         let fork = self.fork()?.map_err(|errno| nix::Error::from_raw(-errno as i32))?;
-        let finished = self.run_to_stop(false);
+        let finished = self.run_to_stop(false).and_then(|_| self.halt());
         (self.tracee, self.alive, self.parked, self.tainted) =
             (fork, true, Parked::Elsewhere, false);
         finished?;
@@ -103,6 +104,7 @@ impl Process {
     /// Starts the fork or clone in the arguments. Returns the stopped child, with the parent still
     /// inside the call, or the call's error.
     pub(super) fn fork(&mut self) -> Result<Result<Tracee, i64>> {
+        self.halt()?;
         self.prepare(command::SYSCALL)?;
         loop {
             self.tracee.resume(0)?;

@@ -30,26 +30,29 @@ struct Watched {
     /// Cleared when the process is reaped, so that no other with its id is killed.
     pid: Option<i32>,
     deadline: Option<Instant>,
-    /// How long the process and its controller had waited for a core, at the last patrol.
-    queued: Option<[Duration; 2]>,
+    /// That of the process and of its controller, at the last patrol.
+    usage: Option<[Usage; 2]>,
     fired: bool,
 }
 
-/// How long a thread has been ready to run but not running.
-fn time_queued(tid: i32) -> Duration {
+/// How long a thread has run, and how long it has been ready to but had to wait, in nanoseconds.
+type Usage = [i64; 2];
+
+fn usage(tid: i32) -> Usage {
     let statistics = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
-    Duration::from_nanos(
-        statistics.split(' ').nth(1).and_then(|nanos| nanos.parse().ok()).unwrap_or(0),
-    )
+    let mut fields = statistics.split(' ').map(|nanos| nanos.parse().unwrap_or(0));
+    std::array::from_fn(|_| fields.next().unwrap_or(0))
 }
 
 impl Watched {
     fn patrol(&mut self, controller: i32) {
         let (Some(pid), Some(deadline)) = (self.pid, &mut self.deadline) else { return };
-        // Time that a busy machine withholds does not count.
-        let queued = [pid, controller].map(time_queued);
-        if let Some([own, controllers]) = self.queued.replace(queued) {
-            *deadline += queued[0].saturating_sub(own).max(queued[1].saturating_sub(controllers));
+        // Time that a busy machine withholds does not count. Waiting for each other does.
+        let now = [pid, controller].map(usage);
+        if let Some(before) = self.usage.replace(now) {
+            let grown = |thread: usize, field: usize| now[thread][field] - before[thread][field];
+            let withheld = (grown(0, 1) - grown(1, 0)).max(grown(1, 1) - grown(0, 0));
+            *deadline += Duration::from_nanos(withheld.max(0) as u64);
         }
         if interrupted() || *deadline + GRACE < Instant::now() {
             self.fired = kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
@@ -87,7 +90,7 @@ impl Watchdog {
     /// Watches another process, or none, under the same deadline.
     pub fn follow(&self, pid: Option<i32>) {
         let mut watched = lock(&self.watched);
-        (watched.pid, watched.queued) = (pid, None);
+        (watched.pid, watched.usage) = (pid, None);
     }
 
     pub fn is_overdue(&self) -> bool {

@@ -41,9 +41,9 @@ pub mod command {
     pub const CALL: u32 = 4;
 }
 
-/// Why the agent executed `int3`.
+/// Why the agent has stopped.
 pub mod reason {
-    /// It did not: the trap is the subject's own.
+    /// It has not.
     pub const NONE: u32 = 0;
     /// A command is done.
     pub const DONE: u32 = 1;
@@ -144,6 +144,12 @@ pub struct Control {
     pub rewind: bool,
     /// Whether a signal waits for some thread to unblock it.
     pub signals_pending: bool,
+    /// Set by weaverd with each command, and cleared by the agent when it has stopped again.
+    pub agents_turn: bool,
+    /// Whether the agent may wait for its turn by yielding.
+    pub may_yield: bool,
+    /// Whether the agent has executed `int3`, rather than the subject.
+    pub trapped: bool,
     pub command: u32,
     pub reason: u32,
     pub site: u32,
@@ -178,6 +184,9 @@ pub struct Control {
 
 /// The descriptor that the client writes its requests to.
 pub const CHANNEL: u64 = 1000;
+
+/// How often either side yields in wait for the other before it falls back on a trap.
+pub const HANDOVER_YIELDS: u32 = 4;
 
 /// How many of the bytes that a freed block starts with are watched.
 pub const WATCHED_FREE_BYTES: u64 = 64 << 10;

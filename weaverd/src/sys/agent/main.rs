@@ -41,7 +41,11 @@ global_asm!(
     fuel = const control_field!(pace.fuel),
     saved_fuel = const control_field!(pace.saved_fuel),
     callers = const control_field!(pace.callers),
-    extended = const offset_of!(Context, extended),
+    agents_turn = const control_field!(agents_turn),
+may_yield = const control_field!(may_yield),
+trapped = const control_field!(trapped),
+HANDOVER_YIELDS = const abi::HANDOVER_YIELDS,
+extended = const offset_of!(Context, extended),
     STACK = const layout::STACK,
     SHADOW = const layout::SHADOW,
     JUMPS = const layout::JUMPS,
@@ -98,7 +102,7 @@ impl Words for OwnMemory {
 }
 
 fn enter(control: &mut Control, pace: Pace) -> ! {
-    (control.pace, control.reason) = (pace, reason::NONE);
+    control.pace = pace;
     // SAFETY: the context and the resume address are both set.
     unsafe { weaver_enter() }
 }

@@ -150,14 +150,28 @@ routine weaver_miss
     .endr
     call .Lsave_extended
     call {stopped}
+.Lhand_over:
+    mov byte ptr [{agents_turn}], 0
+    mov ebx, {HANDOVER_YIELDS}
+.Lyield:
+    cmp byte ptr [{may_yield}], 0
+    je .Ltrap
+    mov eax, 24
+    syscall
+    cmp byte ptr [{agents_turn}], 0
+    jne weaver_serve
+    dec ebx
+    jnz .Lyield
 .Ltrap:
+    mov byte ptr [{trapped}], 1
     int3
 
 # weaverd points a stopped process here to give it a command.
 routine weaver_serve
+    mov byte ptr [{trapped}], 0
     mov esp, {STACK}
     call {serve}
-    jmp .Ltrap
+    jmp .Lhand_over
 
 # The same, for a process that stopped in the subject's own code. rcx is that thread's context.
 routine weaver_adopt
