@@ -258,7 +258,7 @@ fn first_pointer(ty: Type, depth: usize) -> Option<(u64, Type)> {
 /// other than a lock or a guard.
 fn is_own_field(link: &Link) -> bool {
     matches!(link, Link::Field { owner, name } if !owner.is_runtime
-        && !["Mutex", "Lock", "Guard", "UnsafeCell"].iter().any(|kind| owner.base_name().ends_with(kind))
+        && !["Mutex", "Lock", "Guard", "Condvar", "UnsafeCell"].iter().any(|kind| owner.base_name().ends_with(kind))
         && !name.is_empty()
         && !owner.name.starts_with('{')
         && matches!(owner.shape, Shape::Struct(..)))

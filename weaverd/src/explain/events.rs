@@ -76,7 +76,7 @@ impl Narrator<'_> {
             let own_previous = latest.get(&seen.step.thread).copied();
             let told = [self.action(at, seen, [previous, own_previous], spawned), self.block(seen)];
             if told.iter().any(Option::is_some) {
-                if let Some(&first) = missed.first().filter(|_| !is_locking(&seen.calls)) {
+                if let Some(&first) = missed.first().filter(|_| !seen.calls.is_acquiring()) {
                     let text = format!("{} not shown", count(missed.len() as u64, "shared step"));
                     let thread = self.run.execution.trace.steps[first].thread;
                     events.push((at, 0, event(thread, EventKind::Gap, text, &Calls::default())));
@@ -223,7 +223,7 @@ impl Narrator<'_> {
         if step.address == 0 || step.kind == StepKind::Exit {
             return verb.trim_end_matches(" on").to_owned();
         }
-        let name = self.inspector.object(step);
+        let name = self.inspector.object(seen);
         let values = seen.values.map(|value| value.filter(|_| seen.calls.operation.is_none()));
         let [before, after] = values.map(|value| Some(self.inspector.value(step, value?)));
         match (before, after) {
@@ -235,9 +235,4 @@ impl Narrator<'_> {
             _ => format!("{verb} {name}"),
         }
     }
-}
-
-/// Whether a thread is inside a lock's own code, where it may spin.
-fn is_locking(calls: &Calls) -> bool {
-    matches!(calls.operation, Some(Operation::Lock | Operation::ReadLock))
 }

@@ -22,8 +22,17 @@ pub struct Calls {
     /// The program's own frames inside the operation, if it brings its own kind of lock.
     pub inside: Vec<Frame>,
     pub operation: Option<Operation>,
+    /// The condition variable being used, if it is not std's and so sleeps on some other word.
+    pub condition: Option<u64>,
     /// How many of `all` are inside the operation.
     pub depth: usize,
+}
+
+impl Calls {
+    /// Whether the thread is taking a lock.
+    pub fn is_acquiring(&self) -> bool {
+        matches!(self.operation, Some(Operation::Lock | Operation::ReadLock))
+    }
 }
 
 /// One step, examined.
@@ -64,8 +73,9 @@ impl Inspector {
     pub fn calls(&mut self, machine: &Machine, thread: ThreadId, address: u64) -> Calls {
         with_target(machine, |target| {
             let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
-            let mut all = Vec::new();
+            let (mut all, mut starts) = (Vec::new(), Vec::new());
             for site in stack.iter().map(Activation::site) {
+                starts.push(all.len());
                 all.extend_from_slice(
                     self.frames.entry(site).or_insert_with(|| target.frames(site)),
                 );
@@ -81,6 +91,22 @@ impl Inspector {
             };
             let own: Vec<Frame> = all[depth..].iter().filter(is_own).cloned().collect();
 
+            let inside: Vec<Frame> = all[..depth].iter().filter(is_own).cloned().collect();
+            let is_condition = matches!(operation, Some(Operation::Wait | Operation::Notify));
+            let call = starts
+                .iter()
+                .rposition(|start| *start < depth)
+                .filter(|_| is_condition && !inside.is_empty());
+            let condition = call.and_then(|call| {
+                let variables = target.variables(&stack[call]);
+                target.word(
+                    variables
+                        .iter()
+                        .find(|variable| variable.name == "self" && variable.inlining == 0)?,
+                )
+            });
+            let address = condition.unwrap_or(address);
+
             let (named, attempts) = self.names.entry(address).or_default();
             let is_wanted =
                 address != 0 && !own.is_empty() && operation != Some(Operation::Plumbing);
@@ -89,8 +115,8 @@ impl Inspector {
                 *attempts += 1;
                 *named = target.name(address, &stack).or(named.take());
             }
-            let inside = all[..depth].iter().filter(is_own).cloned().collect();
-            Calls { all, own, inside, operation, depth }
+
+            Calls { all, own, inside, operation, condition, depth }
         })
     }
 
@@ -111,8 +137,8 @@ impl Inspector {
     }
 
     /// The name of what a step acts on. A block is freed whole, so that is `Node`, not `Node.next`.
-    pub fn object(&mut self, step: &Step) -> String {
-        let name = self.name(step.address);
+    pub fn object(&mut self, Seen { step, calls, .. }: &Seen) -> String {
+        let name = self.name(calls.condition.unwrap_or(step.address));
         match name.split_once('.') {
             Some((whole, _)) if step.kind == StepKind::Free => whole.to_owned(),
             _ => name,
@@ -185,7 +211,7 @@ impl Examined {
         for calls in self.steps.values_mut().map(|seen| &mut seen.calls).chain(preempted) {
             if !calls.inside.is_empty() {
                 calls.own.splice(..0, std::mem::take(&mut calls.inside));
-                calls.operation = None;
+                (calls.operation, calls.condition) = (None, None);
             }
         }
     }

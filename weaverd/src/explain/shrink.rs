@@ -8,10 +8,10 @@ use super::plans::{
     Edit, UNTIL_BLOCKED, alone, hoist, is_preempted, keep_only, next_of_same_thread, pull,
     pull_span, push, push_span, renumber, run_on, without_stall,
 };
-use crate::search::Segment;
+use crate::search::{Segment, ThreadId};
 
-/// At how many places along a thread a lone preemption is tried.
-const SWEEP: u64 = 128;
+/// At how many atomics, and how many evenly spaced steps, a lone preemption is tried.
+pub const SWEEP: u64 = 64;
 /// By how many steps a preemption is moved.
 const NUDGES: [i64; 16] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 100, 200];
 
@@ -26,6 +26,8 @@ pub struct Failing {
     pub delays: usize,
     /// How many segments it takes before the default policy does the rest alike.
     pub needed: usize,
+    /// The first atomic steps of each thread, counted in its own steps: likely places to preempt.
+    pub atomics: Vec<(ThreadId, u64)>,
 }
 
 /// What came of trying a plan.
@@ -157,15 +159,19 @@ impl Shrinker<'_> {
     /// may be inside a critical section, which makes the others wait and so costs switches.
     fn sweep(&mut self) -> Option<bool> {
         let (plan, segments) = (self.best.plan(), self.best.segments.clone());
-        let places = if self.best.preemptions() > 1 { SWEEP } else { SWEEP / 4 };
+        let places = if self.best.preemptions() > 1 { SWEEP } else { SWEEP / 3 };
         for at in preemptions_of(&plan).filter(|at| at + 1 < plan.len()) {
             if self.best.preemptions() == 1 && next_of_same_thread(&plan, at + 1).is_none() {
                 break;
             }
             let own = segments.iter().filter(|segment| segment.thread == plan[at].thread);
             let length: u64 = own.map(|segment| segment.steps).sum();
-            for place in 1..places {
-                if self.improves(Some(alone(&plan, at, length * place / places)))? {
+            let atomics = self.best.atomics.iter().filter(|(thread, _)| *thread == plan[at].thread);
+            let atomics: Vec<u64> =
+                atomics.map(|(_, steps)| *steps).take(places as usize).collect();
+            for steps in atomics.into_iter().chain((1..places).map(|place| length * place / places))
+            {
+                if self.improves(Some(alone(&plan, at, steps)))? {
                     return Some(true);
                 }
             }
@@ -200,7 +206,6 @@ mod tests {
 
     use super::*;
     use crate::explain::plans::until_blocked;
-    use crate::search::ThreadId;
 
     const THREADS: u16 = 4;
     const LENGTH: u64 = 40;

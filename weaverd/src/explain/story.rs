@@ -137,8 +137,7 @@ fn word(
     let (failing, passing) = (&failing.steps, &passing.steps);
     match cause.reason {
         Reason::Window(window, guarded) => {
-            let operation = passing.get(&window.closes)?.calls.operation;
-            let is_lock = matches!(operation, Some(Operation::Lock | Operation::ReadLock));
+            let is_lock = passing.get(&window.closes)?.calls.is_acquiring();
             let window = guarded.filter(|_| is_lock).unwrap_or(window);
             let is_told = |seen: &Seen| {
                 seen.calls.operation != Some(Operation::Plumbing) && !seen.calls.own.is_empty()
@@ -259,7 +258,7 @@ fn ending(
     let caption = match outcome {
         Outcome::Signal { signal, .. } => format!("gets {}", signal_name(*signal)),
         Outcome::DoubleFree { .. } => {
-            let block = freed.map_or("memory".to_owned(), |seen| inspector.object(&seen.step));
+            let block = freed.map_or("memory".to_owned(), |seen| inspector.object(seen));
             format!("frees `{block}` again")
         }
         _ => format!("uses `{}` after it was freed", inspector.name(address)),

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::plans::UNTIL_BLOCKED;
-use super::shrink::{Failing, Trial};
+use super::shrink::{Failing, SWEEP, Trial};
 use super::verdict::Signature;
 use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
-use crate::search::{Grant, Readiness, Schedule, Segment, ThreadId, Until};
+use crate::search::{Grant, Readiness, Schedule, Segment, StepKind, ThreadId, Trace, Until};
 
 /// A time for which threads that could have run were held up.
 #[derive(Clone, Copy, Debug)]
@@ -102,9 +102,28 @@ impl Planned<'_> {
         }
         self.preempted.resize(self.starts.len(), false);
         let Planned { starts: segments, preempted, preemptions, delays, needed, .. } = self;
-        let shape = Failing { segments, preempted, delays: delays.len(), needed };
+        let shape = Failing {
+            segments,
+            preempted,
+            delays: delays.len(),
+            needed,
+            atomics: first_atomics(&execution.trace),
+        };
         Run { execution, shape, preemptions, delays }
     }
+}
+
+fn first_atomics(trace: &Trace) -> Vec<(ThreadId, u64)> {
+    let (mut counts, mut atomics) = (vec![(0, 0); trace.threads], Vec::new());
+    for step in &trace.steps {
+        let (steps, found) = &mut counts[step.thread.index()];
+        if step.kind == StepKind::Atomic && *found < SWEEP {
+            atomics.push((step.thread, *steps));
+            *found += 1;
+        }
+        *steps += 1;
+    }
+    atomics
 }
 
 impl Driver for Planned<'_> {

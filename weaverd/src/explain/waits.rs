@@ -56,10 +56,6 @@ struct Waiter {
     needs: Vec<ThreadId>,
 }
 
-fn is_acquiring(calls: &Calls) -> bool {
-    matches!(calls.operation, Some(Operation::Lock | Operation::ReadLock))
-}
-
 impl Stuck<'_> {
     /// Every stuck thread's stack, and the cycle among them if there is one.
     pub fn explain(&mut self) -> (Vec<Stack>, Option<String>) {
@@ -89,14 +85,14 @@ impl Stuck<'_> {
         let calls = self.inspector.calls(self.machine, thread, futex);
         let inside = callee(&calls).map(|callee| format!(" in `{callee}`")).unwrap_or_default();
         let lock = self.lock_tried(thread, &calls).or((futex != 0).then_some(futex));
-        let mut needs = Vec::new();
+        let (futex, mut needs) = (calls.condition.unwrap_or(futex), Vec::new());
         let caption = match (wait, lock) {
             (Some(Wait::Gate | Wait::Gathering(_) | Wait::Race(_) | Wait::Done), _) => return None,
             (Some(Wait::Futex { joining: Some(other), .. }), _) => {
                 needs.push(other);
                 format!("waits for {} to end", self.threads[other.index()])
             }
-            (wait, Some(lock)) if is_acquiring(&calls) => {
+            (wait, Some(lock)) if calls.is_acquiring() => {
                 let holders = self.holders(lock);
                 needs.extend(holders.iter().map(|seen| seen.step.thread));
                 let holder = |seen: &Seen| {
@@ -143,7 +139,7 @@ impl Stuck<'_> {
         let own = self.seen.values().rev().filter(|seen| seen.step.thread == thread);
         let in_call = own.take_while(|seen| seen.calls.own == calls.own);
         let tries =
-            in_call.filter(|seen| seen.step.kind == StepKind::Atomic && is_acquiring(&seen.calls));
+            in_call.filter(|seen| seen.step.kind == StepKind::Atomic && seen.calls.is_acquiring());
         tries.max_by_key(|seen| std::cmp::Reverse(seen.calls.depth)).map(|seen| seen.step.address)
     }
 
@@ -153,18 +149,18 @@ impl Stuck<'_> {
         for thread in self.machine.threads() {
             let pending = (self.machine.status(thread) != Status::Exited)
                 .then(|| self.inspector.calls(self.machine, thread, 0))
-                .filter(is_acquiring);
+                .filter(Calls::is_acquiring);
             let is_pending =
                 |seen: &Seen| pending.as_ref().is_some_and(|calls| calls.own == seen.calls.own);
             let mut history = self.seen.iter().rev().filter(|(_, seen)| {
                 let Seen { step, values: [before, after], calls, .. } = seen;
-                let took_effect = before != after || !is_acquiring(calls);
+                let took_effect = before != after || !calls.is_acquiring();
                 (step.thread, step.address) == (thread, lock) && changes(step) && took_effect
             });
             let last = history.find(|(_, seen)| {
-                !(is_pending(seen) && is_acquiring(&seen.calls) && !from_free(seen))
+                !(is_pending(seen) && seen.calls.is_acquiring() && !from_free(seen))
             });
-            holders.extend(last.filter(|(_, seen)| is_acquiring(&seen.calls)));
+            holders.extend(last.filter(|(_, seen)| seen.calls.is_acquiring()));
         }
         // Only readers share. A writer that seems to hold it earlier gave up.
         holders.sort_by_key(|(at, _)| **at);

@@ -158,7 +158,7 @@ impl Sentence<'_> {
 
     fn object(&mut self, seen: &Seen) -> Option<String> {
         let has_one = seen.step.address != 0 && !verb(seen).preposition.is_empty();
-        has_one.then(|| self.inspector.object(&seen.step))
+        has_one.then(|| self.inspector.object(seen))
     }
 }
 
