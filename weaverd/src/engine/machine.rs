@@ -58,6 +58,8 @@ pub(super) struct State {
     /// How many `Op::Tell`s and `Op::Search`es it has been through.
     pub tells: usize,
     pub searches: usize,
+    /// How often the clock had been read at the last tick of any thread.
+    pub clock_reads_at_tick: u64,
     pub output: Vec<u8>,
     pub observations: Vec<Vec<u8>>,
 }

@@ -255,9 +255,12 @@ impl Machine {
     /// Compares a thread's state with its earlier ones, and ends a livelock.
     pub(super) fn check_progress(&mut self, id: ThreadId) -> Halt {
         let registers = self.registers(id);
+        let clock_reads = self.process.shared.control().clock_reads;
+        let reads_clock =
+            std::mem::replace(&mut self.state.clock_reads_at_tick, clock_reads) != clock_reads;
         let mut stack = [0; (RED_ZONE + OWN_STACK) as usize];
         self.process.read_some(registers.rsp.wrapping_sub(RED_ZONE), &mut stack);
-        let from_outside = (self.process.shared.control().clock_reads, self.state.world.inputs);
+        let from_outside = (clock_reads, self.state.world.inputs);
         let vectors =
             self.process.save_contexts().is_ok().then(|| self.context(id).extended.vectors());
         let own = rustc_hash::FxBuildHasher.hash_one((registers, &stack, from_outside, vectors));
@@ -273,7 +276,9 @@ impl Machine {
             }
         }
         let world = &self.state.world;
-        let exhausted = self.patience.is_some_and(|patience| world.waits > patience);
+        let exhausted = self
+            .patience
+            .is_some_and(|patience| world.has_outwaited(patience, self.now(), reads_clock));
         // A driver may yet answer a thread that can free the others.
         let awaits_driver = world.waiting().any(|(_, wait)| *wait == Wait::Driver);
         if !self.awaits_outside() && !awaits_driver && (exhausted || world.is_livelocked(&|_| true))

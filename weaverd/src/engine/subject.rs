@@ -45,6 +45,7 @@ pub struct Launch {
 
 /// Why [`Subject::advance`] returned.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, never stored")]
 pub enum Pause {
     /// The client sent this with `Op::Tell`.
     Told(Vec<u8>),

@@ -4,7 +4,7 @@
 //! top of stack are as they were at an earlier tick is *repeating*. If all memory is too, and only
 //! repeating threads have run since, it is *stuck*: nothing but time or the outside can free it.
 
-use super::{State, World};
+use super::{State, Thread, World};
 use crate::search::ThreadId;
 use rustc_hash::FxHashSet;
 
@@ -20,6 +20,8 @@ const REPEATS_BEFORE_JITTER: u32 = 4;
 /// Timeouts in a row after which a thread's sleeps count as ticks.
 const TIMEOUTS_BEFORE_TICKING: u32 = 16;
 const STUCK_TICKS_FOR_LIVELOCK: u32 = 32;
+/// Two minutes, in nanoseconds.
+const LONGEST_POLLED_DEADLINE: u64 = 120_000_000_000;
 const MOST_REMEMBERED_STATES: usize = 4096;
 
 /// How long a thread runs until its next tick.
@@ -57,7 +59,7 @@ impl Progress {
 
     /// After how many atomics and calls it should be stopped, if it should.
     pub fn jitter(&self) -> Option<u64> {
-        (self.at_tick && self.repeats >= REPEATS_BEFORE_JITTER && self.ticks % 2 == 0)
+        (self.at_tick && self.repeats >= REPEATS_BEFORE_JITTER && self.ticks.is_multiple_of(2))
             .then(|| u64::from(1 + self.ticks / 2 * 7 % 23))
     }
 
@@ -145,6 +147,16 @@ impl World {
     /// Lets stuck threads run again, when there is nothing else to do.
     pub fn release_stuck(&mut self) {
         self.threads.iter_mut().for_each(|thread| thread.progress.at_tick = false);
+    }
+
+    /// Whether the threads have waited more than `patience` times with no end in sight: no long
+    /// timeout is pending, and any deadline that they check on the clock would have come by `now`.
+    pub fn has_outwaited(&self, patience: u64, now: u64, reads_clock: bool) -> bool {
+        let awaits_timeout =
+            |thread: &Thread| thread.deadline.is_some() && !thread.progress.sleeps_in_a_loop();
+        self.waits > patience
+            && !self.threads.iter().any(awaits_timeout)
+            && (!reads_clock || now > LONGEST_POLLED_DEADLINE)
     }
 
     /// Whether the `allowed` threads that will ever run again have long been going round in circles.

@@ -66,7 +66,7 @@ impl Scheduler for Pct {
     }
 
     fn detail(&self) -> Detail {
-        if self.executions <= 2 || self.executions % SAMPLING == 0 {
+        if self.executions <= 2 || self.executions.is_multiple_of(SAMPLING) {
             Detail::Affordable
         } else {
             Detail::Contended(0)

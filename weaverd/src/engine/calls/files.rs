@@ -17,6 +17,11 @@ impl Machine {
         let waits = ask_without_waiting(&mut call);
         let result = self.pass_noting_files(call)?;
         if waits && matches!(-result as i32, EAGAIN | EACCES) {
+            let file = std::fs::read_link(
+                self.process.tracee().proc_path(format_args!("fd/{}", first as i32)),
+            )?;
+            self.state.world.descriptors.reach_outside |=
+                !self.scratch.holds(file.as_os_str().as_encoded_bytes());
             return Ok(self.block_and_retry(
                 call,
                 Wait::Kernel,
@@ -130,7 +135,10 @@ impl Machine {
     fn note_binding(&mut self, call: Call) -> Result<()> {
         const LONGEST_ADDRESS: u32 = 128;
         let asked = self.read_endpoint(call.arguments[1], call.arguments[2])?;
-        self.shares_machine |= asked.iter().any(|byte| *byte != 0) && !self.scratch.holds(&asked);
+        // Anyone can connect to an endpoint that is known in advance.
+        let is_public = asked.iter().any(|byte| *byte != 0) && !self.scratch.holds(&asked);
+        self.shares_machine |= is_public;
+        self.state.world.descriptors.reach_outside |= is_public;
         let (len_at, address_at) = (SCRATCH, SCRATCH + 8);
         self.process.shared.bytes(address_at, LONGEST_ADDRESS as usize).fill(0);
         self.process.shared.write(len_at, &LONGEST_ADDRESS.to_le_bytes());

@@ -33,6 +33,13 @@ impl Machine {
         if state.deadline.is_some_and(|deadline| deadline <= self.now()) {
             return Done::Returns(on_timeout);
         }
+        if let Wait::Descriptors(awaited) = &wait {
+            // One that the subject did not open came from whoever started it.
+            let descriptors = &mut self.state.world.descriptors;
+            descriptors.reach_outside |= awaited
+                .iter()
+                .any(|(number, _)| *number >= 0 && !descriptors.open.contains_key(number));
+        }
         self.state.world.block(call.thread, wait, state.deadline);
         self.state.world.thread_mut(call.thread).unfinished = Some(state);
         self.rewind_call(call.thread);
