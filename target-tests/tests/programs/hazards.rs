@@ -31,6 +31,14 @@ verdicts! { "hazards", 10:
     thread_identity => "pass",
 }
 
+verdicts! { "hazards", 800:
+    starved_spinner => "pass",
+}
+
+verdicts! { "hazards", 60:
+    stray_files => "pass",
+}
+
 verdicts! { "hazards", 2:
     long_work => "pass",
 }
@@ -53,6 +61,17 @@ fn thread_local_destructor() {
 #[test]
 fn main_leaves_first() {
     Program::c("hazards/main_leaves_first").assert_pair("exit", &[]);
+}
+
+#[test]
+fn a_local_that_is_lent_to_a_thread() {
+    Program::c("hazards/lent_local").assert_pair("exit", &[]);
+}
+
+#[test]
+fn a_wrapper_is_followed_to_the_program_that_it_executes() {
+    let program = Program::c("hazards/double_free");
+    support::explore(&[], &["/usr/bin/env", "A=1", &program.path]).assert_verdict("double-free");
 }
 
 #[test]

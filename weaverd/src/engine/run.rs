@@ -14,6 +14,8 @@ use std::hash::BuildHasher;
 const RED_ZONE: u64 = 128;
 const OWN_STACK: u64 = 1024;
 const DEAD_STACK: u64 = 64 << 10;
+/// The virtual time of a loop iteration that executes `pause`. Others take a nanosecond.
+const PAUSE_NANOS: u64 = 40;
 const LONGEST_SCHEDULE: usize = 1 << 22;
 
 /// Why a grant ended.
@@ -71,7 +73,8 @@ impl Machine {
     pub(super) fn run(&mut self, grant: Grant) -> Result<Halt> {
         let halt = self.begin(grant).and_then(|(until, budget)| {
             let halt = self.run_thread(grant.thread, until);
-            self.taken = budget - self.process.shared.control().budget.min(budget);
+            let left = self.process.shared.control().budget.min(budget);
+            self.taken = if until == Until::Blocked { 0 } else { budget - left };
             halt
         });
         let halt = match halt {
@@ -113,7 +116,12 @@ impl Machine {
         let (now, stall) = (self.now(), grant.stall.as_nanos() as u64);
         let until = thread.deadline.unwrap_or(0).max(now + stall);
         let held_up = if view.of(id) == Readiness::Due { stall } else { until - now };
-        let (mask, budget) = match (grant.until, thread.progress.jitter()) {
+        // Only an exact count may keep a spinning thread from being stopped early.
+        let jitter = thread.progress.jitter();
+        if jitter.is_some() && matches!(grant.until, Until::Contended(_) | Until::Focused(_)) {
+            grant.until = Until::Blocked;
+        }
+        let (mask, budget) = match (grant.until, jitter) {
             (Until::Blocked, Some(steps)) => (flag::ALWAYS, steps),
             (Until::Blocked, None) => (0, 0),
             (Until::Steps(steps), _) => (flag::LOGGED, steps),
@@ -202,8 +210,9 @@ impl Machine {
             site.ok_or(Error::Memory(crate::sys::abi::layout::CONTROL))?;
         match (why, kind) {
             (reason::SITE, SiteKind::Fuel) => {
-                let iterations = self.context(id).pace.full_fuel.into();
-                self.process.shared.control_mut().clock += iterations;
+                let iterations = u64::from(self.context(id).pace.full_fuel);
+                let nanos = if self.recorder.paused { PAUSE_NANOS } else { 1 };
+                self.process.shared.control_mut().clock += iterations * nanos;
                 self.state.world.waits += if self.recorder.paused { iterations } else { 0 };
                 self.place(id, pc, Position::Returning);
                 self.tick(id)
@@ -230,7 +239,7 @@ impl Machine {
                     }
                     _ => {
                         self.state.world.thread_mut(id).progress.yielding = until == Until::Blocked;
-                        self.recorder.is_due = true;
+                        self.recorder.is_due = until != Until::Blocked;
                         Some(Halt::Paused)
                     }
                 })

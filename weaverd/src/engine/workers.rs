@@ -259,9 +259,9 @@ impl Shared<'_> {
     fn count(&self, subject: &Subject, execution: &Execution, took: Duration) {
         let mut tally = self.tally();
         if execution.outcome == Outcome::Abandoned {
-            // One that the end of the budget cut off is nothing to warn of.
+            // One of usual length that the end of the budget cut off is nothing to warn of.
             tally.coverage.abandoned +=
-                u64::from(took >= LEAST_EXECUTION_TIME.max(20 * tally.longest));
+                u64::from(took >= PROGRESS_INTERVAL.max(20 * tally.longest));
         } else if !tally.stopping {
             tally.longest = tally.longest.max(took);
             let coverage = &mut tally.coverage;

@@ -14,12 +14,15 @@ pub const TIMEOUT_WEIGHT: u64 = 20;
 const TICKS_BEFORE_YIELDING: u32 = 4;
 /// Repeats after which memory is compared although no timer depends on it.
 const REPEATS_BEFORE_DIGEST: u32 = 8;
-/// Repeats after which a thread is stopped at arbitrary steps, in case it always ticks while it
+/// Repeats after which a thread is stopped at each step in turn, in case it always ticks while it
 /// holds what the others need.
 const REPEATS_BEFORE_JITTER: u32 = 4;
 /// Timeouts in a row after which a thread's sleeps count as ticks.
 const TIMEOUTS_BEFORE_TICKING: u32 = 16;
-const STUCK_TICKS_FOR_LIVELOCK: u32 = 32;
+/// How many places after a tick are tried in turn.
+const JITTER_STEPS: u32 = 128;
+/// Stuck ticks that make a livelock of one thread. Several get a whole round of jitter first.
+const STUCK_TICKS_ALONE: u32 = 32;
 /// Two minutes, in nanoseconds.
 const LONGEST_POLLED_DEADLINE: u64 = 120_000_000_000;
 const MOST_REMEMBERED_STATES: usize = 4096;
@@ -44,6 +47,8 @@ pub struct Progress {
     whole_states: FxHashSet<(u64, u64)>,
     /// Whether it has not run since its last tick.
     at_tick: bool,
+    /// Whether it may run on from that tick although it is stuck.
+    released: bool,
     /// Whether it has just stopped to let the others run.
     pub yielding: bool,
 }
@@ -59,8 +64,8 @@ impl Progress {
 
     /// After how many atomics and calls it should be stopped, if it should.
     pub fn jitter(&self) -> Option<u64> {
-        (self.at_tick && self.repeats >= REPEATS_BEFORE_JITTER && self.ticks.is_multiple_of(2))
-            .then(|| u64::from(1 + self.ticks / 2 * 7 % 23))
+        let is_due = self.at_tick && self.repeats >= REPEATS_BEFORE_JITTER;
+        is_due.then(|| u64::from(1 + self.repeats % JITTER_STEPS))
     }
 
     pub fn is_repeating(&self) -> bool {
@@ -72,7 +77,7 @@ impl Progress {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.at_tick && self.stuck > 0
+        self.at_tick && !self.released && self.stuck > 0
     }
 
     pub fn sleeps_in_a_loop(&self) -> bool {
@@ -122,7 +127,7 @@ impl World {
             (0, progress.repeats + 1)
         };
         progress.ticks = progress.ticks.wrapping_add(1) % (1 << 24);
-        progress.at_tick = true;
+        (progress.at_tick, progress.released) = (true, false);
         progress.yielding = progress.repeats > 0 || progress.fresh >= TICKS_BEFORE_YIELDING;
         let repeats = progress.repeats;
         if repeats == 0 {
@@ -146,7 +151,7 @@ impl World {
 
     /// Lets stuck threads run again, when there is nothing else to do.
     pub fn release_stuck(&mut self) {
-        self.threads.iter_mut().for_each(|thread| thread.progress.at_tick = false);
+        self.threads.iter_mut().for_each(|thread| thread.progress.released = true);
     }
 
     /// Whether the threads have waited more than `patience` times with no end in sight: no long
@@ -164,8 +169,11 @@ impl World {
         let active = self
             .live()
             .filter(|(id, t)| allowed(*id) && (t.wait().is_none() || t.deadline.is_some()));
-        let least_stuck = active.map(|(_, thread)| thread.progress.stuck).min();
-        self.timers.next().is_none() && least_stuck >= Some(STUCK_TICKS_FOR_LIVELOCK)
+        let (count, least_stuck) = active.fold((0, u32::MAX), |(count, least), (_, thread)| {
+            (count + 1, least.min(thread.progress.stuck))
+        });
+        let enough = if count == 1 { STUCK_TICKS_ALONE } else { JITTER_STEPS };
+        count > 0 && least_stuck >= enough && self.timers.next().is_none()
     }
 }
 
