@@ -62,7 +62,7 @@ static int use_after_free() {
         delete shared.exchange(nullptr);
     };
     race(reader, owner);
-    return 0;
+    return seen < 0;
 }
 
 int main(int, char **argv) {

@@ -2,14 +2,12 @@
 
 use crate::Program;
 
-/// Each pair and its verdict. An optimised counter is a case of its own, tested below.
-fn pairs(flags: &[&str]) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
-    let counter = flags.contains(&"-O0").then_some(("counter", "exit"));
-    [("lost_wake_up", "deadlock"), ("use_after_free", "use-after-free")].into_iter().chain(counter)
-}
+/// Optimised, the counter's increment is one unlocked instruction, which races all the same.
+const PAIRS: [(&str, &str); 3] =
+    [("counter", "exit"), ("lost_wake_up", "deadlock"), ("use_after_free", "use-after-free")];
 
 fn c(compiler: &str, flags: &[&str]) {
-    for (name, verdict) in pairs(flags) {
+    for (name, verdict) in PAIRS {
         let flags = [flags, &["-pthread"]].concat();
         Program::build(compiler, &format!("pairs/{name}.c"), &flags).assert_pair(verdict, &[]);
     }
@@ -17,7 +15,7 @@ fn c(compiler: &str, flags: &[&str]) {
 
 fn cpp(compiler: &str, flags: &[&str]) {
     let program = Program::build(compiler, "pairs/standard.cpp", &[flags, &["-pthread"]].concat());
-    for (name, verdict) in pairs(flags) {
+    for (name, verdict) in PAIRS {
         program.assert_pair(verdict, &[name]);
     }
 }
@@ -43,15 +41,8 @@ builds! {
     clang_cpp_optimised: cpp("clang++", "-O2"),
 }
 
-#[test]
-fn an_increment_that_is_one_unlocked_instruction_still_races() {
-    for compiler in ["gcc", "clang"] {
-        Program::build(compiler, "pairs/counter.c", &["-O2"]).assert_pair("exit", &[]);
-    }
-}
-
 fn library() -> Program {
-    Program::build("gcc", "pairs/library.c", &["-O0", "-shared", "-fPIC"])
+    Program::build("gcc", "pairs/library.c", &["-O2", "-shared", "-fPIC"])
 }
 
 #[test]
@@ -68,11 +59,11 @@ fn a_race_inside_an_opened_library_is_found() {
 
 #[test]
 fn a_stripped_program_is_searched_and_the_report_says_what_was_lost() {
-    let program = Program::build("gcc", "pairs/counter.c", &["-O0", "-s"]);
+    let program = Program::build("gcc", "pairs/counter.c", &["-O2", "-s"]);
     program.assert_pair("exit", &[]).assert_says("stripped");
 }
 
 #[test]
 fn a_stripped_static_program_is_searched() {
-    Program::build("gcc", "pairs/counter.c", &["-O0", "-s", "-static"]).assert_pair("exit", &[]);
+    Program::build("gcc", "pairs/counter.c", &["-O2", "-s", "-static"]).assert_pair("exit", &[]);
 }
