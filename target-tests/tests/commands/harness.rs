@@ -97,6 +97,30 @@ fn test_builds_with_cargo_and_searches_an_unchanged_crate() {
 }
 
 #[test]
+fn the_readme_example_fails_as_the_readme_shows() {
+    let readme = include_str!("../../../README.md");
+    let block = |fence| readme.split_once(fence).unwrap().1.split_once("```").unwrap().0;
+    let project = tempfile::tempdir().unwrap();
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let client = root.join("weaver-client");
+    let package = format!(
+        "[package]\nname = 'app'\nedition = '2024'\n[[test]]\nname = 'race'\n\
+         [dev-dependencies]\nweaver-client.path = {client:?}\n"
+    );
+    fs::create_dir(project.path().join("tests")).unwrap();
+    fs::write(project.path().join("Cargo.toml"), package).unwrap();
+    fs::copy(root.join("Cargo.lock"), project.path().join("Cargo.lock")).unwrap();
+    fs::write(project.path().join("tests/race.rs"), block("```rust\n")).unwrap();
+
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["test", "--offline", "--target-dir=target"]).current_dir(&project);
+    let ran = cargo.env("WEAVERD", WEAVERD).env("NO_COLOR", "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&ran.stdout);
+    let cause = block("```text\n").split("\n\n").nth(1).unwrap();
+    assert!(!ran.status.success() && printed.contains(cause), "{printed}");
+}
+
+#[test]
 fn sigterm_reports_what_was_covered() {
     // The first test's line shows that weaverd is listening; the second would run for a minute.
     let mut child = Command::new(WEAVERD)

@@ -63,7 +63,7 @@ impl Memory {
             Op::Swing(cell, old, new) => {
                 self.0[cell].compare_exchange(old, new, SeqCst, SeqCst).is_ok().into()
             }
-            Op::StoreIfOdd(..) if digest % 2 == 0 => 0,
+            Op::StoreIfOdd(..) if digest.is_multiple_of(2) => 0,
             Op::Store(cell, value) | Op::StoreIfOdd(cell, value) => {
                 self.0[cell].store(value, std::sync::atomic::Ordering::Release);
                 0

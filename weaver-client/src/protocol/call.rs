@@ -1,7 +1,7 @@
 //! Requests from a traced test to its controller.
 //!
-//! A request is one `write` of a [`Call`] to the pipe at [`CHANNEL_FD`]. The controller answers
-//! at that system call, through its return value, so a request costs one stop and no encoding.
+//! A request is one `write` of a [`Call`] to [`CHANNEL_FD`], a pipe that the controller emulates.
+//! It answers through the call's return value, so a request costs one stop and no encoding.
 
 /// The descriptor of the pipe in a traced test.
 pub const CHANNEL_FD: i32 = 1000;

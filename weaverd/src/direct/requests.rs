@@ -192,7 +192,12 @@ impl Director<'_> {
             cast.cut_short();
         }
         if let Some(missed) = missed.filter(|_| has_played && !failed) {
-            let message = format!("{} did not come to {missed}", cast.name(role));
+            let mut message = format!("{} did not come to {missed}", cast.name(role));
+            // Without full debug info, an inlined function cannot be told by its path.
+            let program = crate::debuginfo::DebugFile::open(&machine.modules()[0].path).ok();
+            message.extend(
+                program.and_then(|file| file.detail().remedy()).map(|remedy| format!(". {remedy}")),
+            );
             cast.fault.get_or_insert(Fault { kind: Verdict::Unreached, role, message });
         }
         cast.end(machine, role);

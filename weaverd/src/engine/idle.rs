@@ -146,6 +146,7 @@ impl Machine {
         let start = Instant::now();
         self.poll_waiters(OUTSIDE_SLICE_MILLIS)?;
         self.process.children.settle()?;
+        self.scratch.trim_child_output()?;
 
         self.wake_for_children();
         self.advance_clock(self.now() + start.elapsed().as_nanos() as u64)

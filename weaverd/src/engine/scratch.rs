@@ -79,6 +79,20 @@ impl Scratch {
         Ok(())
     }
 
+    /// Frees all but the end of that output, so that a child cannot fill memory with it.
+    pub fn trim_child_output(&self) -> io::Result<()> {
+        use nix::fcntl::{FallocateFlags as Flags, fallocate};
+        if let Some(old @ 1..) = self.output.metadata()?.len().checked_sub(MOST_CHILD_OUTPUT) {
+            fallocate(
+                &self.output,
+                Flags::FALLOC_FL_PUNCH_HOLE | Flags::FALLOC_FL_KEEP_SIZE,
+                0,
+                old as i64,
+            )?;
+        }
+        Ok(())
+    }
+
     /// The end of what was written to the real standard output and error.
     pub fn child_output(&self) -> io::Result<Vec<u8>> {
         let len = self.output.metadata()?.len();

@@ -5,6 +5,7 @@
 
 mod code;
 mod instruction;
+mod steps;
 
 use super::roles::Entry;
 use super::{Loaded, Process};
@@ -75,7 +76,7 @@ pub enum Position {
 
 impl Position {
     pub fn is_at_probe(self) -> bool {
-        matches!(self, Position::Step { stage: instruction::PROBE_STAGE, .. })
+        matches!(self, Position::Step { stage: steps::PROBE_STAGE, .. })
     }
 }
 
