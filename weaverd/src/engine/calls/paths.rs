@@ -62,7 +62,10 @@ impl Machine {
         };
         self.shares_machine |= from.is_some() || to.is_some();
         let is_absent = |path: &Path| path.symlink_metadata().is_err();
-        let new = to.filter(|path| is_absent(path));
+        // A log is meant to outlive the execution that starts it.
+        let is_log = table::opened_path(call)
+            .is_some_and(|(_, flags)| flags & (O_APPEND | O_EXCL) == O_APPEND);
+        let new = to.filter(|path| is_absent(path) && !is_log);
         let result = self.pass(call)?;
         if result >= 0 {
             // A file that was there before the execution is never removed, under any name.
