@@ -10,7 +10,10 @@ use rustc_hash::FxHashSet;
 
 /// How many yields a timeout counts as.
 pub const TIMEOUT_WEIGHT: u64 = 20;
-/// Ticks after which even a thread that gets somewhere lets the others run.
+/// A multiple of every short period, so that a spin is in the same state at its next tick.
+const EVEN_QUANTUM: u32 = 420;
+/// Ticks after which even a thread that gets somewhere lets the others run. The ticks in between
+/// are undisturbed, which is what lets a spin be seen to repeat.
 const TICKS_BEFORE_YIELDING: u32 = 4;
 /// Repeats after which memory is compared although no timer depends on it.
 const REPEATS_BEFORE_DIGEST: u32 = 8;
@@ -56,9 +59,10 @@ pub struct Progress {
 impl Progress {
     /// Spinning threads tick soon, and working ones ever less often.
     pub fn quantum(&self) -> Quantum {
-        let growth = self.fresh.min(7);
+        let growth = self.fresh.min(6);
         // An uneven length keeps ticks from always landing on one line of a loop.
-        let iterations = if self.repeats > 0 { 150 + self.ticks * 37 % 101 } else { 512 << growth };
+        let iterations =
+            if self.repeats > 0 { 150 + self.ticks * 37 % 101 } else { EVEN_QUANTUM << growth };
         Quantum { iterations, calls: 16 << growth }
     }
 
@@ -128,7 +132,8 @@ impl World {
         };
         progress.ticks = progress.ticks.wrapping_add(1) % (1 << 24);
         (progress.at_tick, progress.released) = (true, false);
-        progress.yielding = progress.repeats > 0 || progress.fresh >= TICKS_BEFORE_YIELDING;
+        progress.yielding =
+            progress.repeats > 0 || progress.fresh.is_multiple_of(TICKS_BEFORE_YIELDING);
         let repeats = progress.repeats;
         if repeats == 0 {
             self.note_progress();

@@ -77,7 +77,7 @@ impl Machine {
     fn spawn_thread(&mut self, parent: ThreadId, cloning: &Cloning) -> Result<Done> {
         let child = ThreadId(self.state.world.threads.len() as u16);
         if child.index() == MAX_THREADS {
-            return Err(Error::Limit("16,384 threads in one execution"));
+            return Err(Error::Limit("32,768 threads in one execution"));
         }
         self.process.save_contexts()?;
         let mut context = *self.context(parent);

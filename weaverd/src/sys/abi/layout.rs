@@ -30,7 +30,7 @@ pub const LOG: u64 = SHARED + 0x40_0000;
 /// Small enough to stay in the second-level cache.
 pub const LOG_END: u64 = LOG + 24 * 0x4000;
 pub const CONTEXTS: u64 = 0x6200_0000;
-pub const MAX_THREADS: usize = 16_384;
+pub const MAX_THREADS: usize = 32_768;
 pub const CODE: u64 = 0x6800_0000;
 /// The snapshot's copy of each dirty page.
 pub const PRISTINE: u64 = 0x7800_0000;
