@@ -112,8 +112,7 @@ impl Machine {
 
     /// Lets every thread whose wait passes `test` look again.
     pub(super) fn wake_where(&mut self, test: impl Fn(&Wait) -> bool) {
-        let waiters: Vec<_> =
-            self.state.world.waiting().filter(|(_, wait)| test(wait)).map(|(id, _)| id).collect();
+        let waiters = self.state.world.those_waiting(test);
         waiters.into_iter().for_each(|id| self.wake(id, self.running()));
     }
 

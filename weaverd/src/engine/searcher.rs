@@ -29,8 +29,7 @@ pub struct SearchOptions {
     pub strategy: StrategyName,
     /// Which part of the search is this machine's.
     pub shard: Shard,
-    /// Schedules to run before any other.
-    pub first: Vec<Schedule>,
+
     /// Whether an outcome is a pass.
     pub accepts: fn(&Outcome) -> bool,
 }
@@ -46,7 +45,7 @@ impl Default for SearchOptions {
             jobs: None,
             strategy,
             shard,
-            first: Vec::new(),
+
             accepts,
         }
     }

@@ -96,13 +96,6 @@ impl Shared<'_> {
         subject: &mut Subject,
         progress: &mut dyn FnMut(&Coverage),
     ) -> Result<Option<Execution>> {
-        for schedule in &self.options.first {
-            let execution = subject.replay(schedule)?;
-            self.count(subject, &execution, Duration::ZERO);
-            if self.is_failure(&execution.outcome) {
-                return Ok(Some(execution));
-            }
-        }
         let mut leader = Searcher::new(subject, self.options, 0);
         let wanted = self.options.jobs.unwrap_or_else(cores::available);
         let mut jobs = if self.options.strategy.is_parallel() { wanted } else { 1 };

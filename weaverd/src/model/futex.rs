@@ -7,8 +7,7 @@ impl World {
     /// Up to `limit` threads that wait at `word` for one of `wanted`.
     pub fn futex_queue(&self, word: u64, wanted: u32, limit: usize) -> Vec<ThreadId> {
         let matches = |wait: &Wait| matches!(wait, Wait::Futex { address, bits, .. } if *address == word && bits & wanted != 0);
-        let mut queue: Vec<_> =
-            self.waiting().filter(|(_, wait)| matches(wait)).map(|(id, _)| id).collect();
+        let mut queue = self.those_waiting(matches);
         queue.sort_by_key(|id| self.thread(*id).arrival);
         queue.truncate(limit);
         queue

@@ -59,6 +59,11 @@ impl World {
         self.live().filter_map(|(id, thread)| Some((id, thread.wait()?)))
     }
 
+    /// The threads whose wait passes `test`.
+    pub fn those_waiting(&self, test: impl Fn(&Wait) -> bool) -> Vec<ThreadId> {
+        self.waiting().filter(|(_, wait)| test(wait)).map(|(id, _)| id).collect()
+    }
+
     /// Blocks a thread until it is woken or the clock reaches `deadline`.
     pub fn block(&mut self, id: ThreadId, wait: Wait, deadline: Option<u64>) {
         self.arrivals += 1;

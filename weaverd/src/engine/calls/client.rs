@@ -63,17 +63,14 @@ impl Machine {
         })
     }
 
-    fn those_waiting(&self, test: impl Fn(&Wait) -> bool) -> Vec<ThreadId> {
-        self.state.world.waiting().filter(|(_, wait)| test(wait)).map(|(id, _)| id).collect()
-    }
-
     /// Blocks a thread at the gate, and opens the gate if it was the last to come.
     fn gather(&mut self, thread: ThreadId, wait: Wait) -> Done {
         self.context_mut(thread).registers.rax = 0;
         self.state.world.block(thread, wait, None);
-        let gated = self.those_waiting(|wait| *wait == Wait::Gate);
+        let gated = self.state.world.those_waiting(|wait| *wait == Wait::Gate);
         let count = gated.len() as u64;
-        let Some(&starter) = self.those_waiting(|wait| *wait == Wait::Gathering(count)).first()
+        let Some(&starter) =
+            self.state.world.those_waiting(|wait| *wait == Wait::Gathering(count)).first()
         else {
             return Done::Suspended;
         };
