@@ -57,6 +57,66 @@ impl Machine {
         }
     }
 
+    /// Takes six steps, two in each round of a loop that is wholly unrolled.
+    #[inline(never)]
+    pub fn pairs(&self) {
+        for _ in 0..3 {
+            self.advance(); // first of a pair
+            self.advance_by_call(); // second of a pair
+        }
+    }
+
+    /// Takes four steps, in an inlined function's own unrolled loop and then in a closure's calls.
+    #[inline(never)]
+    pub fn nesting(&self) {
+        self.advance_twice(); // two in one
+        (0..2).for_each(|_| self.advance());
+    }
+
+    /// Takes two steps in a loop that leaves no mark in the debug info.
+    #[inline(never)]
+    pub fn counting_down(&self) {
+        let mut left = 2;
+        while left > 0 {
+            self.advance();
+            left -= 1;
+        }
+    }
+
+    /// Takes a step, and then one more if `wanted`.
+    #[inline(never)]
+    pub fn sometimes(&self, wanted: bool) {
+        self.advance();
+        match wanted {
+            true => self.advance_if(true),
+            false => self.advance_if(false),
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&self) {
+        self.step.fetch_add(1, SeqCst);
+    }
+
+    #[inline(never)]
+    fn advance_by_call(&self) {
+        self.advance();
+    }
+
+    #[inline(always)]
+    fn advance_twice(&self) {
+        for _ in 0..2 {
+            self.advance();
+        }
+    }
+
+    #[inline(always)]
+    fn advance_if(&self, wanted: bool) {
+        if wanted {
+            self.advance();
+        }
+    }
+
     /// Has the same code as [`Self::twin_b`].
     #[inline(never)]
     pub fn twin_a(&self) {

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use optimised_subjects::Machine;
-use weaver::{Breakpoint, CodePosition, SweepOptions, direct};
+use target_tests::support::run_test;
+use weaver::{Breakpoint, CodePosition, Status, SweepOptions, direct};
 
 use crate::support::{at_each_hit, line_in, observed};
 
@@ -33,6 +34,60 @@ fn inlined_calls_tail_calls_locks_and_loops() {
         assert_steps("in Machine::locked, after locking", Machine::locked, &[1]);
         assert_steps("in Machine::locked, after unlocking", Machine::locked, &[2]);
         assert_steps(line("loop body"), |machine| machine.looping(11), &Vec::from_iter(0..11));
+    });
+}
+
+#[test]
+fn each_round_of_an_unrolled_loop_is_a_hit() {
+    direct(|| {
+        assert_steps(line("first of a pair"), Machine::pairs, &[0, 2, 4]);
+        assert_steps(line("second of a pair"), Machine::pairs, &[1, 3, 5]);
+        assert_steps("start of Machine::advance", Machine::nesting, &[0, 1, 2, 3]);
+        assert_steps("in Machine::pairs, after advance", Machine::pairs, &[1, 3, 5]);
+        assert_steps("end of Machine::nesting::{closure#0}", Machine::nesting, &[3, 4]);
+    });
+}
+
+#[test]
+fn but_not_of_the_call_that_holds_the_loop() {
+    direct(|| {
+        assert_steps(line("two in one"), Machine::nesting, &[0]);
+        assert_steps("end of Machine::advance_twice", Machine::nesting, &[2]);
+    });
+}
+
+#[test]
+#[ignore = "fails on purpose"]
+fn loop_of_unknown_owner() {
+    direct(|| assert_steps("end of Machine::advance", Machine::counting_down, &[1, 2]));
+}
+
+#[test]
+fn rounds_that_cannot_be_told_apart_are_refused_with_the_reason() {
+    let ran = run_test(&[], "optimised::loop_of_unknown_owner");
+    ran.assert_status(2).assert_says("unrolled a loop").assert_says("#[inline(never)]");
+}
+
+#[test]
+fn an_inlined_call_that_left_no_instructions_is_named_when_it_is_not_reached() {
+    direct(|| {
+        let breakpoint = Breakpoint::at("end of Machine::advance_if");
+        thread::spawn(|| Machine::default().sometimes(false));
+        let reason = breakpoint.try_wait().unwrap_err().to_string();
+        assert!(reason.contains("Machine::advance_if` is inlined"), "{reason}");
+    });
+}
+
+#[test]
+fn a_step_out_of_one_inlined_call_goes_over_the_next() {
+    direct(|| {
+        let breakpoint = Breakpoint::at("start of Machine::advance");
+        thread::spawn(|| Machine::default().sometimes(true));
+        breakpoint.wait();
+        while breakpoint.step() == Status::Stopped {
+            let place = breakpoint.place().unwrap();
+            assert!(!place.function.contains("advance"), "{place}");
+        }
     });
 }
 

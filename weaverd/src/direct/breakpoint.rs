@@ -100,6 +100,9 @@ impl Breakpoint {
     pub fn observe(&mut self, at: &Probed, code: &mut Code) -> Result<Option<Held>> {
         let applies = self.applies_to(at.machine, at.thread);
         let Some(watch) = &mut self.watch else { return Ok(None) };
+        if applies {
+            watch.check(at)?;
+        }
         // Even a hit that cannot count says which regions the thread is in.
         let events = watch.observe(at, code);
         let mut hit = None;
@@ -155,10 +158,20 @@ impl Breakpoint {
 
     /// How far short of its stop it is, for a message that says that it was not reached.
     pub fn shortfall(&self) -> String {
-        match (self.hits, self.nth) {
+        match &self.watch {
             _ if !self.is_enabled => ", which is disabled".into(),
-            (_, 1) => String::new(),
-            (hits, nth) => format!(" often enough: it had {hits} of the {nth} hits asked for"),
+            Some(watch) if matches!(self.phase, Phase::Armed) => {
+                shortfall(self.hits, self.nth) + &watch.sites.caveat()
+            }
+            _ => shortfall(self.hits, self.nth),
         }
+    }
+}
+
+/// What follows "did not come to a position", given its hits and how many were wanted.
+pub(super) fn shortfall(hits: u64, wanted: u64) -> String {
+    match wanted {
+        1 => String::new(),
+        _ => format!(" often enough: it had {hits} of the {wanted} hits asked for"),
     }
 }

@@ -143,6 +143,7 @@ impl<'a> Director<'a> {
             }
         }
         let hunt = self.cast.as_mut().and_then(|cast| cast.hunt_of(thread));
+        hunt.iter().try_for_each(|hunt| hunt.check(&at))?;
         if let Some(place) = hunt.and_then(|hunt| hunt.observe(&at, self.code)) {
             self.give_way(machine, Held { thread, place, inlining: 0 }, SECONDARY);
         }

@@ -9,10 +9,11 @@ use std::time::Duration;
 use weaver::Place;
 use weaver::protocol::directed::Scope;
 
+use super::breakpoint::shortfall;
 use super::code::Code;
 use super::series::Sweep;
 use super::watch::{Event, Point, Probed, Watch};
-use crate::engine::{Machine, Until};
+use crate::engine::{Machine, Result, Until};
 
 /// The engine stops keeping steps some way past this.
 const MOST_SKIPPED_STEPS: usize = 1_000_000;
@@ -120,14 +121,17 @@ impl Hunt {
 
     /// What main did not come to, unless that is a breakpoint.
     pub fn missed(&self) -> Option<String> {
-        match (&self.start, &self.sweep.plan.start) {
-            (Some((watch, hits)), Some(start)) if start.hit > 1 => Some(format!(
-                "{} often enough: it had {hits} of the {} hits asked for",
-                watch.sites.name, start.hit
-            )),
-            (Some((watch, _)), _) => Some(watch.sites.name.clone()),
-            (None, _) => Some(self.stops.as_ref()?.sites.name.clone()),
-        }
+        let (watch, short) = match self.start.as_ref().zip(self.sweep.plan.start.as_ref()) {
+            Some(((watch, hits), start)) => (watch, shortfall(*hits, start.hit)),
+            None => (self.stops.as_ref()?, String::new()),
+        };
+        Some(format!("{}{short}{}", watch.sites.name, watch.sites.caveat()))
+    }
+
+    /// Fails if main is where the position that it must come to may or may not be.
+    pub fn check(&self, at: &Probed) -> Result<()> {
+        let listed = self.stops.as_ref().filter(|_| self.sweep.lines.is_none());
+        self.start.as_ref().map(|(watch, _)| watch).or(listed).map_or(Ok(()), |it| it.check(at))
     }
 
     /// Follows main past a probe, and returns the place if this is the run's stop.

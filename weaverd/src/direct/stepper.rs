@@ -12,9 +12,9 @@ use crate::search::ThreadId;
 
 /// A line that begins at some address.
 struct Line {
-    /// The real function.
+    /// The copy that it is a line of, real or inlined.
     function: CopyId,
-    /// How many inlined calls deep in that the line is.
+    /// How many inlined calls deep that is.
     inlining: usize,
     place: Place,
 }
@@ -32,8 +32,8 @@ pub(super) struct Stepper {
 #[derive(Clone, Debug)]
 pub(super) struct Step {
     into_calls: bool,
-    /// Each function that was on the stack, with its stack pointer and its depth of inlining.
-    frames: Vec<(CopyId, u64, usize)>,
+    /// Each copy that was on the stack, real or inlined, with its stack pointer.
+    frames: Vec<(CopyId, u64)>,
 }
 
 impl Stepper {
@@ -51,19 +51,14 @@ impl Stepper {
         let mut depth = registers.rsp;
         for frame in with_target(machine, |target| target.unwind(&registers).collect::<Vec<_>>()) {
             let address = code.program.file_address(frame.site());
-            if let [function, inlined @ ..] =
-                &address.map_or(Vec::new(), |it| catalog.copies_at(it))[..]
-            {
-                let is_innermost = frame.pc == registers.rip && depth == registers.rsp;
-                frames.push((
-                    *function,
-                    depth,
-                    if is_innermost { inlining } else { inlined.len() },
-                ));
+            let mut copies = address.map_or(Vec::new(), |it| catalog.copies_at(it));
+            if frame.pc == registers.rip && depth == registers.rsp {
+                copies.truncate(inlining + 1);
             }
+            frames.extend(copies.into_iter().map(|copy| (copy, depth)));
             depth = frame.cfa.unwrap_or(depth);
         }
-        for (function, ..) in &frames {
+        for (function, _) in frames.iter().filter(|(copy, _)| catalog.inlining(*copy) == 0) {
             self.load(code, *function);
             if into_calls && catalog.is_project_code(*function) {
                 catalog
@@ -90,11 +85,9 @@ impl Stepper {
             self.load_callee(code, at, pointer);
         }
         let is_in_old_frame = |line: &&Line| {
-            step.frames.iter().any(|(function, depth, inlining)| {
-                *function == line.function
-                    && at.registers.rsp >= *depth
-                    && line.inlining <= *inlining
-            })
+            step.frames
+                .iter()
+                .any(|(copy, depth)| *copy == line.function && at.registers.rsp >= *depth)
         };
         let mut lines = self.lines.get(&at.registers.rip)?.iter();
         let line = if step.into_calls { lines.next_back() } else { lines.rfind(is_in_old_frame) }?;
@@ -114,7 +107,7 @@ impl Stepper {
         }
         let catalog = code.catalog();
         for site in catalog.steps_through(function) {
-            let inlining = catalog.inlining(site.function);
+            let (function, inlining) = (site.function, catalog.inlining(site.function));
             for (address, location) in &site.lines {
                 let (address, place) =
                     (code.runtime_address(*address), place(&site.family, Some(location), None));

@@ -9,9 +9,9 @@ use super::code::Code;
 use super::receiver::Receiver;
 use super::whereabouts::{place, with_target};
 use crate::address::{FileAddress, Module, Registers};
-use crate::debuginfo::positions::{Evaluated, Extent, Operand, Region, Site};
+use crate::debuginfo::positions::{Evaluated, Extent, Looper, Operand, Region, Site};
 use crate::debuginfo::{Activation, Target};
-use crate::engine::{Machine, Status, Wait};
+use crate::engine::{Error, Machine, Result, Status, Wait};
 use crate::search::ThreadId;
 
 /// One region: a site's body, or one of its calls.
@@ -24,6 +24,8 @@ struct RegionId {
 /// What a probe means. Several at one address apply in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Action {
+    /// Nothing says whether this is a new call of the region.
+    Blur(RegionId),
     /// Calls are left before the body around them.
     Left(std::cmp::Reverse<RegionId>),
     Enter(RegionId),
@@ -52,6 +54,16 @@ impl Sites {
         for (id, region) in regions(&sites) {
             region.entries.iter().for_each(|entry| add(entry, Action::Enter(id)));
             region.tail_calls.iter().for_each(|jump| add(jump, Action::TailCall(id)));
+            for (round, looper) in &region.rounds {
+                match looper {
+                    Looper::Itself => {}
+                    Looper::Caller => {
+                        add(round, Action::Left(std::cmp::Reverse(id)));
+                        add(round, Action::Enter(id));
+                    }
+                    Looper::Unknown => add(round, Action::Blur(id)),
+                }
+            }
             for exit in &region.exits {
                 let leave = if region.covers(*exit) { Action::Return } else { Action::Left };
                 add(exit, leave(std::cmp::Reverse(id)));
@@ -68,6 +80,20 @@ impl Sites {
 
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
         self.actions.keys().copied()
+    }
+
+    /// What may have kept a thread from coming to them, to follow a sentence that says it did not.
+    pub fn caveat(&self) -> String {
+        let inlined = |site: &Site| {
+            let call = site.calls.iter().find(|call| call.is_inlined).map(|call| &call.callee);
+            call.or((site.body.extent == Extent::Part).then_some(&site.family)).cloned()
+        };
+        self.sites.iter().find_map(inlined).map_or_else(String::new, |function| {
+            format!(
+                " (`{function}` is inlined, so if this build is optimised, a call of it may have \
+                 left no instructions to stop at; mark it `#[inline(never)]`)"
+            )
+        })
     }
 
     fn region(&self, id: RegionId) -> &Region {
@@ -217,6 +243,7 @@ impl Watch {
                     let index = self.innermost(at, region.0);
                     events.extend(index.and_then(|index| self.close(index, false, at, code)));
                 }
+                Action::Blur(_) => {}
                 Action::Enter(region) => events.extend(self.enter(region, at, code)),
                 Action::Line { site, line } => {
                     events.push(self.event(site, Point::Line(line), at, code))
@@ -230,6 +257,26 @@ impl Watch {
             }
         }
         events
+    }
+
+    /// Fails if the thread is where a stop may or may not be due.
+    pub fn check(&self, at: &Probed) -> Result<()> {
+        let blurred = |action: &Action| {
+            let Action::Blur(id) = action else { return None };
+            let site = &self.sites.sites[id.site];
+            match id.call {
+                Some(call) => Some(&site.calls[call].callee),
+                None => Some(&site.family).filter(|_| site.at_start || site.at_end),
+            }
+        };
+        let mut actions = self.sites.actions.get(&at.registers.rip).into_iter().flatten();
+        let Some(function) = actions.find_map(blurred) else { return Ok(()) };
+        Err(Error::Directed(format!(
+            "cannot stop at {}: the optimiser inlined `{function}` and unrolled a loop in it or \
+             around it, so nothing shows where one call ends and the next begins. Mark it \
+             `#[inline(never)]`, or build with `opt-level = 0`",
+            self.sites.name
+        )))
     }
 
     /// The entry for a region in the thread's current frame, rather than in a caller's.

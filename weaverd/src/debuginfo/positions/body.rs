@@ -7,7 +7,7 @@ use iced_x86::{FlowControl, MemorySize, Mnemonic, OpKind};
 use super::callee::{Callee, Operand};
 use super::flow::{Flow, Node};
 use super::line_table::{Line, LineTable, file_index};
-use super::{Catalog, CopyId, Extent, Region};
+use super::{Catalog, CopyId, Extent, Looper, Region};
 use crate::address::FileAddress;
 use crate::debuginfo::Location;
 
@@ -149,6 +149,12 @@ impl<'a> Body<'a> {
             region.exits.extend(node.is_return().then(|| node.address()));
             region.tail_calls.extend(node.is_tail_call().then(|| node.address()));
         }
+        if self.catalog.inlined_in(copy).is_some() {
+            let rounds = self.catalog.later_rounds(self.copy, entries, &own).into_iter();
+            let rounds = rounds.map(|index| &flow.nodes[index]);
+            region.rounds =
+                rounds.map(|node| (node.address(), self.catalog.looper(copy, node))).collect();
+        }
         region.exits.sort();
         region.exits.dedup();
         region
@@ -220,46 +226,54 @@ impl<'a> Body<'a> {
             changed
         };
         let indices = self.origins.keys().copied();
-        let changing =
-            indices.filter(|index| self.line(*index).is_some_and(|it| changes(*index, it)));
-        self.locate(changing.chain(self.unrolled()))
+        let mut stops: BTreeSet<usize> = indices
+            .filter(|index| self.line(*index).is_some_and(|it| changes(*index, it)))
+            .collect();
+        // A round that follows a change of line, with no effect in between, has its stop already.
+        let is_idle = |index: &usize| !self.flow.nodes[*index].has_effect();
+        let covered = self.flow.spread(stops.iter().copied(), |from| {
+            self.flow.onward(from).filter(move |_| is_idle(&from))
+        });
+        let lines: BTreeSet<u32> =
+            stops.iter().filter_map(|index| Some(self.line(*index)?.number)).collect();
+        let rounds = lines.into_iter().flat_map(|number| self.rounds(number, &self.firsts(number)));
+        stops.extend(rounds.filter(|round| !covered.contains(round)));
+        self.locate(stops.into_iter())
     }
 
     /// The instructions at which one line begins: once in a call, or once each time round a loop.
     pub fn line_starts(&self, number: u32) -> Vec<(FileAddress, Location)> {
+        let firsts = self.firsts(number);
+        self.locate(firsts.union(&self.rounds(number, &firsts)).copied())
+    }
+
+    /// The first instructions of a line on the way from the function's start or a loop's.
+    fn firsts(&self, number: u32) -> BTreeSet<usize> {
         let flow = self.flow;
-        let is_wanted = |index: &usize| self.line(*index).is_some_and(|line| line.number == number);
+        let is_wanted = |index: &usize| self.is_on(*index, number);
         let is_loop_head =
             |to: &usize| flow.nodes[*to].previous.iter().any(|from| self.repeats(*from, *to));
         let starts = (0..flow.nodes.len()).filter(is_loop_head).chain([flow.entry]);
         let reached = flow.spread(starts, |index| {
             flow.nodes[index].next.iter().copied().filter(move |_| !is_wanted(&index))
         });
-        self.locate(reached.into_iter().chain(self.unrolled()).filter(is_wanted))
+        reached.into_iter().filter(is_wanted).collect()
     }
 
-    /// Where the later rounds of an unrolled loop of one line begin. The line table shows none of
-    /// them, but each repeats the first thing that the line's inlined call does.
-    fn unrolled(&self) -> Vec<usize> {
-        let mut first: Option<(usize, Origin)> = None;
-        let mut rounds = Vec::new();
-        for (&index, &origin) in &self.origins {
-            let node = &self.flow.nodes[index];
-            first.take_if(|(_, earlier)| {
-                *earlier != origin || node.previous != [index.wrapping_sub(1)]
-            });
-            if origin.inlined.is_some() && node.has_effect() {
-                let (start, _) = *first.get_or_insert((index, origin));
-                let earlier = &self.flow.nodes[start];
-                // Two calls that look alike are still two entries.
-                let source = |node: &Node| self.catalog.copies_at(node.address()).pop();
-                let repeats = start != index
-                    && earlier.instruction == node.instruction
-                    && source(earlier) == source(node);
-                rounds.extend(repeats.then_some(index));
-            }
-        }
+    /// Where a line begins again in an unrolled loop, other than one inside an inlined callee.
+    fn rounds(&self, number: u32, firsts: &BTreeSet<usize>) -> BTreeSet<usize> {
+        let code =
+            self.origins.keys().copied().filter(|index| self.is_on(*index, number)).collect();
+        let mut rounds = self.catalog.later_rounds(self.copy, firsts.iter().copied(), &code);
+        rounds.retain(|index| {
+            let looper = |callee| self.catalog.looper(callee, &self.flow.nodes[*index]);
+            self.origins[index].inlined.map(looper) != Some(Looper::Itself)
+        });
         rounds
+    }
+
+    fn is_on(&self, index: usize, number: u32) -> bool {
+        self.line(index).is_some_and(|line| line.number == number)
     }
 
     fn line(&self, index: usize) -> Option<Line> {

@@ -19,6 +19,7 @@ pub(super) struct Line {
 pub(super) struct Row {
     pub address: u64,
     pub line: Line,
+    pub column: u32,
     pub ends_prologue: bool,
 }
 
@@ -46,6 +47,10 @@ impl LineTable {
                 rows.push(Row {
                     address: row.address(),
                     line: Line { file: row.file_index() as usize, number },
+                    column: match row.column() {
+                        gimli::ColumnType::Column(column) => column.get() as u32,
+                        gimli::ColumnType::LeftEdge => 0,
+                    },
                     ends_prologue: row.prologue_end(),
                 });
             }
@@ -54,9 +59,12 @@ impl LineTable {
         LineTable { files: files(unit), rows }
     }
 
+    pub fn row_at(&self, address: u64) -> Option<&Row> {
+        self.rows[..self.rows.partition_point(|row| row.address <= address)].last()
+    }
+
     pub fn line_at(&self, address: u64) -> Line {
-        let up_to = self.rows.partition_point(|row| row.address <= address);
-        self.rows[..up_to].last().map_or_else(Line::default, |row| row.line)
+        self.row_at(address).map_or_else(Line::default, |row| row.line)
     }
 
     pub fn rows_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Row> {

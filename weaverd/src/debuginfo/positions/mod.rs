@@ -14,6 +14,7 @@ mod lookup;
 mod matching;
 mod name;
 mod resolve;
+mod unrolled;
 
 use std::ops::Range;
 
@@ -22,6 +23,7 @@ pub use catalog::{Catalog, CopyId};
 pub use error::PositionError;
 pub use lookup::is_dependency;
 pub use resolve::Grain;
+pub use unrolled::Looper;
 
 use crate::address::FileAddress;
 use crate::debuginfo::Location;
@@ -56,6 +58,8 @@ pub struct CallStop {
     pub region: Region,
     /// What to call the callee in a message.
     pub callee: String,
+    /// Whether the callee's code stands in place of the call.
+    pub is_inlined: bool,
     /// Whether the stop is after it rather than before.
     pub after: bool,
     /// For a call through [`Region::pointer`], the functions that count. `None` admits all.
@@ -75,6 +79,8 @@ pub struct Region {
     pub entries: Vec<FileAddress>,
     /// A thread at one of these has left it, if it was inside.
     pub exits: Vec<FileAddress>,
+    /// Where its first effect comes again in an unrolled loop, and whose loop that is.
+    pub rounds: Vec<(FileAddress, Looper)>,
     /// Jumps to other functions. A thread that takes one leaves when that function returns.
     pub tail_calls: Vec<FileAddress>,
     /// For a call through a pointer, that pointer, at the entry.
@@ -108,6 +114,7 @@ impl Region {
             ranges: Vec::new(),
             entries: Vec::new(),
             exits: Vec::new(),
+            rounds: Vec::new(),
             tail_calls: Vec::new(),
             pointer: None,
             state: None,

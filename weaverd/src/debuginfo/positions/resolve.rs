@@ -164,7 +164,8 @@ impl Catalog {
     fn call_stop(&self, body: &Body, call: CallSite, after: bool) -> CallStop {
         let callee = self.callee_of(call).0.first().map(|signature| signature.name.bare());
         let callee = callee.unwrap_or_else(|| "a function pointer".into());
-        CallStop { region: body.call(call), callee, after, targets: None }
+        let is_inlined = matches!(call, CallSite::Inlined(_));
+        CallStop { region: body.call(call), callee, is_inlined, after, targets: None }
     }
 
     fn callee_of(&self, call: CallSite) -> (Vec<Signature>, Option<Die>) {
