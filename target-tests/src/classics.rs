@@ -1,6 +1,7 @@
 //! Four classic concurrency bugs, each with a fixed twin.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex};
 use std::thread;
 

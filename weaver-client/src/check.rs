@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::process::ExitCode;
 
-use crate::protocol::{Op, SearchKind, SearchRequest};
+use crate::protocol::{Failure, Op, SearchKind, SearchRequest};
 use crate::session::{self, channel};
 use crate::{Options, Panic, Role, RunResult};
 
@@ -37,10 +37,15 @@ impl<T: TestReturn, E: Debug> TestReturn for Result<T, E> {
 /// result.
 pub fn check<R: TestReturn>(options: Options, body: impl Fn() -> R) -> RunResult {
     let request = SearchRequest { options, kind: SearchKind::Explore };
-    session::run(&request, |_| match session::catch(Role::Body, || body().failure())? {
+    session::run(&request, |_| judge(&body))
+}
+
+/// Runs a test's body, which fails by panicking or by what it returns.
+pub(crate) fn judge<R: TestReturn>(body: impl FnOnce() -> R) -> Result<(), Failure> {
+    match session::catch(Role::Body, || body().failure())? {
         None => Ok(()),
         Some(message) => Err(Panic { role: Role::Body, message, location: None }.into()),
-    })
+    }
 }
 
 /// Records an outcome of this execution, for [`RunResult::outcomes`].

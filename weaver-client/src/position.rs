@@ -218,7 +218,7 @@ impl From<&CodePosition> for CodePosition {
 /// The full name of the function at a path, which the compiler checks.
 ///
 /// A generic function needs its arguments, as in `function!(Cache::<u32>::get)`, and then names
-/// that instantiation alone.
+/// that instantiation alone. A string stands for itself, and can name every instantiation.
 #[macro_export]
 macro_rules! function {
     (closure in $function:expr) => {
@@ -226,6 +226,9 @@ macro_rules! function {
     };
     (closure $index:literal in $function:expr) => {
         ::std::format!("{}::{{closure#{}}}", $crate::function!($function), $index)
+    };
+    ($name:literal) => {
+        $name
     };
     ($function:expr) => {
         ::std::any::type_name_of_val(&$function)
@@ -253,6 +256,7 @@ macro_rules! type_names {
 /// weaver::position!(end of Log::append);
 /// weaver::position!(in Log::append, before Log::flush);
 /// weaver::position!(in Log::append, after Vec::<u8>::push);
+/// weaver::position!(in Log::append, after "Vec::contains");
 /// weaver::position!(in Log::append, after locking);
 /// weaver::position!(in Log::append, before unlocking);
 /// weaver::position!(start of closure in Log::append);

@@ -33,9 +33,9 @@ pub enum Error {
     )]
     Killed(i32),
     #[error(
-        "an execution failed ({0}), but not again under the same schedule, so the program depends on something that Weaver does not control. Remove its use of outside files, servers or processes"
+        "an execution failed, but not again under the same schedule, so the program depends on something that Weaver does not control. Remove its use of outside files, servers or processes"
     )]
-    Unrepeatable(String),
+    Unrepeatable,
     #[error(
         "the program took another path when it was restarted. Make what it does before the search independent of outside files, servers and processes"
     )]

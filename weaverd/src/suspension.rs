@@ -4,7 +4,7 @@
 use weaver::protocol::SUSPENSION;
 
 use crate::engine::{
-    self, Choice, Driver, Execution, Grant, Machine, Outcome, Result, Status, Subject, Until, Wait,
+    self, Choice, Driver, Execution, Grant, Machine, Result, Status, Subject, Until, Wait,
 };
 use crate::search::{StepKind, ThreadId};
 
@@ -27,7 +27,7 @@ pub(crate) fn try_each(subject: &mut Subject, budget: u64) -> Result<Tried> {
         let mut driver = Suspender { victim, after, ..Suspender::default() };
         let execution = subject.execute(&mut driver)?;
         tried.executions += 1;
-        if !matches!(execution.outcome, Outcome::Pass | Outcome::Abandoned) {
+        if execution.outcome.is_failure() {
             tried.failure = Some(execution);
             break;
         }

@@ -1,7 +1,8 @@
 //! Subjects that are inlined, merged and tail-called, as in a release build with debug info.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// Numbers its own steps, so that a test can see how far a thread has got.
 #[derive(Debug, Default)]

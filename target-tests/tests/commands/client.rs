@@ -1,6 +1,7 @@
 //! The client API, as users call it under plain `cargo test`.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 
 use target_tests::classics::{self, Twin, UniqueList};
 use target_tests::support::{finish, plain_test, replay, run_test, test_binary};

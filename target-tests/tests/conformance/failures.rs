@@ -1,11 +1,12 @@
 //! How a sweep fails: whose panic it was, what was thrown, and what never happened.
 
+use std::hash::{BuildHasher, RandomState};
 use std::panic::panic_any;
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use target_tests::support::{finish, plain_test, run_test};
+use target_tests::support::{finish, plain_test, replay, run_test, test_binary};
 use weaver::{Role, RunResult, SweepOptions, position};
 
 use crate::subjects::{Steps, Tally};
@@ -215,6 +216,26 @@ fn a_misspelt_position_is_an_error_even_in_a_test_that_should_panic() {
     for test in ["failures::misspelt_sweep", "failures::misspelt_breakpoint"] {
         run_test(&[], test).assert_status(2).assert_says("subjects::Steps::three");
     }
+}
+
+#[test]
+#[ignore = "fails on purpose"]
+fn sweep_of_random_bytes() {
+    let secondary = |_: &Steps| panic!("drew {}", RandomState::new().hash_one(0));
+    weaver::sweep(Steps::default)
+        .main(Steps::three)
+        .secondary(secondary)
+        .options(each_line())
+        .run();
+}
+
+#[test]
+fn a_failed_sweep_has_a_token_that_replays_its_random_bytes() {
+    let test = "failures::sweep_of_random_bytes";
+    let found = run_test(&["--seed", "7"], test);
+    let replayed = replay(found.token(), &[&test_binary(), "--exact", test]);
+    assert_eq!(replayed.assert_verdict("panic").record()["message"], found.record()["message"]);
+    assert_ne!(run_test(&[], test).record()["message"], found.record()["message"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Running a thread until it finishes or blocks, with every kind of lock.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
 use std::thread;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Code that records how far it has got. Tests find its lines by their comments.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::task::Poll;
 

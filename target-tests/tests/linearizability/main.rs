@@ -3,7 +3,8 @@
 mod subjects;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 
 use subjects::{BlockingQueue, Counter, Ring, Stack, StripedMap};
 use target_tests::classics::Twin::{self, Buggy, Fixed};

@@ -54,6 +54,13 @@ fn lost_wake_up() {
 }
 
 #[test]
+fn a_deadlock_names_the_panic_that_came_before_it() {
+    let ran = search("orphaned-wait", &[]);
+    ran.assert_verdict("deadlock");
+    assert_phrase(&ran, "The wait may follow from a panic: a thread panicked at");
+}
+
+#[test]
 fn timeout_race() {
     check("timeout", "panic", 0);
 }

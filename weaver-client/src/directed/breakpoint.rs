@@ -1,10 +1,9 @@
 //! Stops one thread at a position until the test lets it go.
 
 use std::any::{Any, type_name};
-use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
+use std::{fmt, thread};
 
 use super::{Place, Status, ThreadRef, link};
 use crate::CodePosition;

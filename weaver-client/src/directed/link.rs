@@ -1,6 +1,7 @@
 //! The test's end of its conversation with the driver.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::protocol::directed::{Cue, Plan, Request, Response};
 use crate::protocol::{Failure, Op, SearchKind, SearchRequest, SearchResult, decode, encode};

@@ -28,8 +28,9 @@ pub use scripts::{Script, Scripts, scripts};
 pub use sweep::{Sweep, sweep};
 pub use thread::{Status, TestThread, ThreadMonitor, ThreadRef};
 
+use crate::check::judge;
 use crate::protocol::directed::Plan;
-use crate::{Panic, Role, RunResult, TestReturn, session};
+use crate::{RunResult, TestReturn};
 
 /// Runs a test that steers its threads itself, with [`Breakpoint`]s and [`TestThread`]s.
 ///
@@ -47,10 +48,6 @@ pub fn direct<R: TestReturn>(body: impl FnOnce() -> R) {
 pub fn try_direct<R: TestReturn>(body: impl FnOnce() -> R) -> RunResult {
     let body = Cell::new(Some(body));
     link::run(Plan::Free, |_| {
-        let body = body.take().expect("each execution starts with the body untaken");
-        match session::catch(Role::Body, || body().failure())? {
-            None => Ok(()),
-            Some(message) => Err(Panic { role: Role::Body, message, location: None }.into()),
-        }
+        judge(body.take().expect("each execution starts with the body untaken"))
     })
 }

@@ -1,6 +1,7 @@
 //! One execution of a scenario.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::operations::{Operations, Value};

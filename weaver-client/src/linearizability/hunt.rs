@@ -9,7 +9,6 @@ use super::Settings;
 use super::execution::execute;
 use super::generator::Generator;
 use super::operations::Operations;
-
 use super::reference::{Expected, is_hang};
 use super::scenario::Scenario;
 use crate::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial};

@@ -6,7 +6,6 @@ mod generator;
 mod hunt;
 mod operations;
 mod orders;
-
 mod reference;
 mod scenario;
 

@@ -1,7 +1,8 @@
 //! Checks, by doing, that this machine and a given program can be traced.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{env, fs, thread};
 
 use super::{Error, Exit, Invocation, Job, Result, SearchFlags, libtest, say};
@@ -73,7 +74,7 @@ fn remedies(yama: &str, status: &str) -> Vec<&'static str> {
         remedies.push("weaverd is itself being traced. Run it outside the debugger or strace -f.");
     }
     if remedies.is_empty() {
-        remedies.push("Weaver needs ptrace and seccomp on real x86_64; emulators often lack them.");
+        remedies.push("Weaver needs ptrace on real x86_64; emulators often lack it.");
     }
     remedies
 }

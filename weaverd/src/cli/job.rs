@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::run::{Next, Position, Run};
+use super::run::{Next, Run, SearchIndex};
 use super::{Invocation, Result, SearchFlags, libtest};
 use crate::engine::Launch;
 use crate::replay::Token;
@@ -111,16 +111,15 @@ impl Job {
             _ => shell_line(words),
         };
 
-        let through_cargo = (self.libtest
-            && !token.whole_program
-            && token.search != Position::END.number())
-        .then(|| {
-            let set = |(name, value): &(&str, String)| {
-                format!("WEAVER_{}={} ", name.to_uppercase(), shell_line([value]))
-            };
-            let earlier: String = earlier.iter().map(set).collect();
-            Some(format!("WEAVER_REPLAY={token} {earlier}{}", self.cargo_command()?))
-        });
+        let through_cargo =
+            (self.libtest && !token.whole_program && token.search != SearchIndex::END.number())
+                .then(|| {
+                    let set = |(name, value): &(&str, String)| {
+                        format!("WEAVER_{}={} ", name.to_uppercase(), shell_line([value]))
+                    };
+                    let earlier: String = earlier.iter().map(set).collect();
+                    Some(format!("WEAVER_REPLAY={token} {earlier}{}", self.cargo_command()?))
+                });
         through_cargo.flatten().into_iter().chain([direct]).collect()
     }
 

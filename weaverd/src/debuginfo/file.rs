@@ -122,7 +122,7 @@ impl DebugFile {
                 candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
             }
             if let Some([first, rest @ ..]) = build_id {
-                let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+                let rest = data_encoding::HEXLOWER.encode(rest);
                 candidates
                     .push(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug").into());
             }

@@ -233,8 +233,7 @@ impl Cast {
     pub fn follow(&mut self, machine: &Machine, run: Run) -> Option<Grant> {
         self.patience.spend(machine, run);
         let (active, lender) = (self.active_thread()?, self.roles[*self.lent.last()?].thread?);
-        let can_run =
-            |thread| matches!(machine.status(thread), Status::Runnable | Status::Spinning);
+        let can_run = |thread| machine.status(thread).can_run();
         if !self.polls {
             if !can_run(active) {
                 return None;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use weaver::CodePosition;
 use weaver::protocol::directed::{Question, Response};
 
-use super::watch::Sites;
+use super::sites::Sites;
 use crate::address::{FileAddress, Module, Registers};
 use crate::debuginfo::DebugFile;
 use crate::debuginfo::positions::{Catalog, PositionError, Site};

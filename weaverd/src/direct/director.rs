@@ -15,7 +15,7 @@ use super::series::Series;
 use super::stepper::Stepper;
 use super::watch::Probed;
 use super::whereabouts::activity;
-use crate::engine::{Choice, Driver, Grant, Machine, Outcome, Result, Status, Until};
+use crate::engine::{Choice, Driver, Grant, Machine, Outcome, Result, Until};
 use crate::search::ThreadId;
 
 /// Drives one execution.
@@ -227,10 +227,11 @@ impl<'a> Director<'a> {
             }
             let favoured = self.favoured.take().map(|thread| Grant::new(thread, Until::Probe));
             let favoured =
-                favoured.filter(|it| can_run(machine, it.thread) && self.allows(it.thread));
+                favoured.filter(|it| machine.status(it.thread).can_run() && self.allows(it.thread));
             let is_possible = |it: &Grant| {
                 self.allows(it.thread)
-                    && (can_run(machine, it.thread) || machine.deadline(it.thread).is_some())
+                    && (machine.status(it.thread).can_run()
+                        || machine.deadline(it.thread).is_some())
             };
             if let Some(grant) = favoured.or(due.take().filter(is_possible)) {
                 return Ok(Choice::Run(grant));
@@ -265,16 +266,12 @@ impl<'a> Director<'a> {
                 due = Some(grant);
             } else {
                 let spins = machine.threads().any(|it| {
-                    allowed(it) && (can_run(machine, it) || machine.deadline(it).is_some())
+                    allowed(it) && (machine.status(it).can_run() || machine.deadline(it).is_some())
                 });
                 return Ok(Choice::End(if spins { Outcome::Livelock } else { Outcome::Deadlock }));
             }
         }
     }
-}
-
-fn can_run(machine: &Machine, thread: ThreadId) -> bool {
-    matches!(machine.status(thread), Status::Runnable | Status::Spinning)
 }
 
 impl Driver for Director<'_> {
@@ -290,7 +287,7 @@ impl Driver for Director<'_> {
         }
         if self.installed != self.code.probes().len() {
             self.installed = self.code.probes().len();
-            machine.set_probes(self.code.probes())?;
+            machine.set_probes(self.code.probes());
         }
         if let Choice::Run(grant) = choice {
             self.granted = Some((grant.thread, machine.steps().len()));

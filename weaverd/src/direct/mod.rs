@@ -13,6 +13,7 @@ mod patience;
 mod receiver;
 mod requests;
 mod series;
+mod sites;
 mod stepper;
 mod watch;
 mod whereabouts;
@@ -34,8 +35,7 @@ use crate::report::Finding;
 pub struct Served {
     /// How many runs counted.
     pub runs: u64,
-    /// The run that failed, and its report. It has no token, and needs none: the test takes the
-    /// same course every time.
+    /// The run that failed, and its report. The same seed makes the test take the same course.
     pub failure: Option<(Execution, Finding)>,
     /// What those runs recorded with `Op::Observe`.
     pub observations: BTreeSet<Vec<u8>>,
@@ -53,7 +53,7 @@ pub fn serve(subject: &mut Subject, plan: &str) -> Result<Served> {
     let mut series = Series::new(plan, &mut code, true)?;
     let (mut observations, mut failure) = (BTreeSet::new(), None);
     while series.has_next() {
-        subject.set_probes(code.probes())?;
+        subject.set_probes(code.probes());
         let cast = series.next_cast(&code);
         let mut director = Director::new(&mut code, cast);
         let execution = subject.execute(&mut director)?;
@@ -67,7 +67,7 @@ pub fn serve(subject: &mut Subject, plan: &str) -> Result<Served> {
             failure = has_failed.then_some((execution, whereabouts));
         }
     }
-    subject.set_probes(&[])?;
+    subject.set_probes(&[]);
     let (fault, summary) = (series.fault, series.summary());
     let failure = failure.map(|(execution, whereabouts)| {
         let mut finding = explain::unsearched(&execution);

@@ -1,7 +1,7 @@
 //! Tells whether a method was called on one particular object.
 
 use super::code::Code;
-use super::watch::Sites;
+use super::sites::Sites;
 use crate::debuginfo::positions::Site;
 use crate::debuginfo::{Activation, Place, Target};
 

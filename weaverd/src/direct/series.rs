@@ -10,7 +10,7 @@ use weaver::protocol::directed::{Plan, Scope, Summary, SweepPlan};
 use super::cast::Cast;
 use super::code::Code;
 use super::hunt::Hunt;
-use super::watch::Sites;
+use super::sites::Sites;
 use crate::debuginfo::positions::Grain;
 use crate::engine::{Error, Result};
 use crate::report::Verdict;

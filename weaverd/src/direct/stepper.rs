@@ -5,8 +5,9 @@ use weaver::Place;
 
 use super::code::Code;
 use super::watch::Probed;
-use super::whereabouts::{place, with_target};
-use crate::debuginfo::positions::{CopyId, Operand};
+use super::whereabouts::place;
+use crate::debuginfo::Operand;
+use crate::debuginfo::positions::CopyId;
 use crate::engine::Machine;
 use crate::search::ThreadId;
 
@@ -49,7 +50,7 @@ impl Stepper {
         let (catalog, registers) = (code.catalog(), machine.registers(thread));
         let mut frames = Vec::new();
         let mut depth = registers.rsp;
-        for frame in with_target(machine, |target| target.unwind(&registers).collect::<Vec<_>>()) {
+        for frame in machine.target().unwind(&registers) {
             let address = code.program.file_address(frame.site());
             let mut copies = address.map_or(Vec::new(), |it| catalog.copies_at(it));
             if frame.pc == registers.rip && depth == registers.rsp {

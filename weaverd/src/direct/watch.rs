@@ -2,113 +2,17 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
 use weaver::Place;
 
 use super::code::Code;
 use super::receiver::Receiver;
-use super::whereabouts::{place, with_target};
-use crate::address::{FileAddress, Module, Registers};
-use crate::debuginfo::positions::{Evaluated, Extent, Looper, Operand, Region, Site};
-use crate::debuginfo::{Activation, Target};
+use super::sites::{Action, RegionId, Sites, regions};
+use super::whereabouts::place;
+use crate::address::Registers;
+use crate::debuginfo::positions::{Extent, Site};
+use crate::debuginfo::{Activation, Operand, Target};
 use crate::engine::{Error, Machine, Result, Status, Wait};
 use crate::search::ThreadId;
-
-/// One region: a site's body, or one of its calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct RegionId {
-    site: usize,
-    call: Option<usize>,
-}
-
-/// What a probe means. Several at one address apply in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Action {
-    /// Nothing says whether this is a new call of the region.
-    Blur(RegionId),
-    /// Calls are left before the body around them.
-    Left(std::cmp::Reverse<RegionId>),
-    Enter(RegionId),
-    Line {
-        site: usize,
-        line: usize,
-    },
-    TailCall(RegionId),
-    Return(std::cmp::Reverse<RegionId>),
-}
-
-/// Some sites, indexed by run-time address.
-pub(super) struct Sites {
-    /// What messages call them.
-    pub name: String,
-    pub sites: Vec<Site>,
-    actions: FxHashMap<u64, Vec<Action>>,
-}
-
-impl Sites {
-    pub fn new(name: String, sites: Vec<Site>, program: &Module) -> Sites {
-        let mut actions: FxHashMap<u64, Vec<Action>> = FxHashMap::default();
-        let mut add = |address: &FileAddress, action| {
-            actions.entry(program.runtime_address(*address)).or_default().push(action);
-        };
-        for (id, region) in regions(&sites) {
-            region.entries.iter().for_each(|entry| add(entry, Action::Enter(id)));
-            region.tail_calls.iter().for_each(|jump| add(jump, Action::TailCall(id)));
-            for (round, looper) in &region.rounds {
-                match looper {
-                    Looper::Itself => {}
-                    Looper::Caller => {
-                        add(round, Action::Left(std::cmp::Reverse(id)));
-                        add(round, Action::Enter(id));
-                    }
-                    Looper::Unknown => add(round, Action::Blur(id)),
-                }
-            }
-            for exit in &region.exits {
-                let leave = if region.covers(*exit) { Action::Return } else { Action::Left };
-                add(exit, leave(std::cmp::Reverse(id)));
-            }
-        }
-        for (site, Site { lines, .. }) in sites.iter().enumerate() {
-            for (line, (address, _)) in lines.iter().enumerate() {
-                add(address, Action::Line { site, line });
-            }
-        }
-        actions.values_mut().for_each(|actions| actions.sort());
-        Sites { name, sites, actions }
-    }
-
-    pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.actions.keys().copied()
-    }
-
-    /// What may have kept a thread from coming to them, to follow a sentence that says it did not.
-    pub fn caveat(&self) -> String {
-        let inlined = |site: &Site| {
-            let call = site.calls.iter().find(|call| call.is_inlined).map(|call| &call.callee);
-            call.or((site.body.extent == Extent::Part).then_some(&site.family)).cloned()
-        };
-        self.sites.iter().find_map(inlined).map_or_else(String::new, |function| {
-            format!(
-                " (`{function}` is inlined, so if this build is optimised, a call of it may have \
-                 left no instructions to stop at; mark it `#[inline(never)]`)"
-            )
-        })
-    }
-
-    fn region(&self, id: RegionId) -> &Region {
-        let site = &self.sites[id.site];
-        id.call.map_or(&site.body, |call| &site.calls[call].region)
-    }
-}
-
-fn regions(sites: &[Site]) -> impl Iterator<Item = (RegionId, &Region)> {
-    sites.iter().enumerate().flat_map(|(index, site)| {
-        let calls = site.calls.iter().enumerate().map(|(call, stop)| (Some(call), &stop.region));
-        let all = [(None, &site.body)].into_iter().chain(calls);
-        all.map(move |(call, region)| (RegionId { site: index, call }, region))
-    })
-}
 
 /// A point in a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,14 +84,13 @@ impl Watch {
         };
         for thread in machine.threads().filter(is_at_large) {
             let registers = machine.registers(thread);
-            with_target(machine, |target| {
-                let frames: Vec<Activation> = target.unwind(&registers).collect();
-                for (index, frame) in frames.iter().enumerate().rev() {
-                    let callee = index.checked_sub(1).map(|inner| &frames[inner]);
-                    let depth = callee.and_then(|callee| callee.cfa).unwrap_or(registers.rsp);
-                    self.reopen(target, code, thread, frame, callee, depth);
-                }
-            });
+            let target = machine.target();
+            let frames: Vec<Activation> = target.unwind(&registers).collect();
+            for (index, frame) in frames.iter().enumerate().rev() {
+                let callee = index.checked_sub(1).map(|inner| &frames[inner]);
+                let depth = callee.and_then(|callee| callee.cfa).unwrap_or(registers.rsp);
+                self.reopen(target, code, thread, frame, callee, depth);
+            }
         }
     }
 
@@ -237,7 +140,7 @@ impl Watch {
             }
         }
         let sites = self.sites.clone();
-        for action in sites.actions.get(&rip).into_iter().flatten() {
+        for action in sites.actions_at(rip) {
             match *action {
                 Action::Left(region) | Action::Return(region) => {
                     let index = self.innermost(at, region.0);
@@ -269,7 +172,7 @@ impl Watch {
                 None => Some(&site.family).filter(|_| site.at_start || site.at_end),
             }
         };
-        let mut actions = self.sites.actions.get(&at.registers.rip).into_iter().flatten();
+        let mut actions = self.sites.actions_at(at.registers.rip).iter();
         let Some(function) = actions.find_map(blurred) else { return Ok(()) };
         Err(Error::Directed(format!(
             "cannot stop at {}: the optimiser inlined `{function}` and unrolled a loop in it or \
@@ -299,10 +202,7 @@ impl Watch {
         if !id.call.is_none_or(|call| site.calls[call].admits(called())) {
             return None;
         }
-        let state = match region.state.and_then(|state| state.evaluate(&at.registers)) {
-            Some(Evaluated::Address(address)) => Some(address),
-            _ => None,
-        };
+        let state = region.state.and_then(|state| state.address(&at.registers));
         let event = self.event(id.site, id.call.map_or(Point::Start, Point::Call), at, code);
         let (thread, depth, receiver) = (at.thread, at.registers.rsp, event.receiver);
         self.open.push(Open { thread, region: id, depth, receiver, state, returns_to: None });
@@ -337,9 +237,11 @@ impl Watch {
     fn receiver(&self, index: usize, at: &Probed, code: &Code) -> Option<Receiver> {
         let sites = &self.sites.sites;
         let site = Some(&sites[index]).filter(|_| self.wants_receiver)?;
-        let current = with_target(at.machine, |target| {
-            Receiver::of(target, code, site, &target.unwind(&at.registers).next()?)
-        });
+        let target = at.machine.target();
+        let current = target
+            .unwind(&at.registers)
+            .next()
+            .and_then(|frame| Receiver::of(target, code, site, &frame));
         current.or_else(|| {
             let is_around = |open: &&Open| {
                 let is_own = open.region.site == index && open.depth == at.registers.rsp;
@@ -380,14 +282,11 @@ impl Watch {
 
 impl Probed<'_> {
     fn read(&self, address: u64, size: u64) -> Option<u64> {
-        with_target(self.machine, |target| target.read_number(address, size))
+        self.machine.target().read_number(address, size)
     }
 
     /// Where a call through a register or memory is about to go.
     pub fn pointer(&self, operand: Operand) -> Option<u64> {
-        match operand.evaluate(&self.registers)? {
-            Evaluated::Value(value) => Some(value),
-            Evaluated::Address(address) => self.read(address, 8),
-        }
+        operand.read(self.machine.target(), &self.registers)
     }
 }

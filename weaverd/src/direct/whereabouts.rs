@@ -7,15 +7,9 @@ use std::sync::LazyLock;
 use weaver::Place;
 
 use crate::debuginfo::positions::is_dependency;
-use crate::debuginfo::{Frame, Location, Target, short_name};
+use crate::debuginfo::{Frame, Location, short_name};
 use crate::engine::{Machine, Status, Wait};
 use crate::search::ThreadId;
-
-/// Shows a stopped machine to the debug info.
-pub(super) fn with_target<R>(machine: &Machine, look: impl FnOnce(Target) -> R) -> R {
-    let memory = |address, buffer: &mut [u8]| machine.read(address, buffer).is_ok();
-    look(Target::new(machine.modules(), &memory))
-}
 
 /// A path from the working folder, which is the package's under `cargo test`, if it lies there.
 fn shown(file: &Path) -> String {
@@ -46,19 +40,16 @@ pub(super) fn activity(machine: &Machine, thread: ThreadId) -> String {
     let is_own = |frame: &Frame| {
         !frame.is_runtime() && frame.location.as_ref().is_some_and(|it| !is_dependency(&it.file))
     };
-    with_target(machine, |target| {
-        let registers = machine.registers(thread);
-        let mut called = String::new();
-        for frame in target.unwind(&registers).flat_map(|it| target.frames(it.site())) {
-            match &frame.location {
-                Some(Location { file, line }) if is_own(&frame) => {
-                    return format!("{doing}{called} at {}:{line}", shown(file));
-                }
-                _ => {
-                    called = frame.function.map_or(called, |it| format!(" in {}", short_name(&it)))
-                }
+    let target = machine.target();
+    let registers = machine.registers(thread);
+    let mut called = String::new();
+    for frame in target.unwind(&registers).flat_map(|it| target.frames(it.site())) {
+        match &frame.location {
+            Some(Location { file, line }) if is_own(&frame) => {
+                return format!("{doing}{called} at {}:{line}", shown(file));
             }
+            _ => called = frame.function.map_or(called, |it| format!(" in {}", short_name(&it))),
         }
-        doing.into()
-    })
+    }
+    doing.into()
 }

@@ -89,6 +89,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether it shows a bug.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Outcome::Pass | Outcome::Abandoned)
+    }
+
     pub(super) fn of_exit(status: i32) -> Outcome {
         if status & 0xff == 0 { Outcome::Pass } else { Outcome::Exit(status & 0xff) }
     }

@@ -1,15 +1,14 @@
 //! Faults: the subject's own, and those that stand for an instruction that weaverd emulates.
 
+use iced_x86::{Instruction, Mnemonic};
+
 use super::machine::Machine;
 use super::run::{Flow, Halt};
 use super::{Error, Outcome};
-use crate::address::Registers;
-use crate::debuginfo::Target;
 use crate::process::SignalInfo;
 use crate::process::translate::Position;
 use crate::search::ThreadId;
 use crate::sys::abi::layout::{AGENT, AGENT_END, PAGE};
-use iced_x86::{Instruction, Mnemonic};
 
 /// The virtual time stamp counter runs at 3 GHz, and reading it takes this long.
 const CYCLES_PER_NANO: u64 = 3;
@@ -68,7 +67,8 @@ impl Machine {
                 let (mut bytes, register) = ([0; 8], instruction.op0_register());
                 self.draw_random(id, &mut bytes[..register.size()]);
                 let registers = &mut self.context_mut(id).registers;
-                *numbered(registers, register.full_register().number()) = u64::from_le_bytes(bytes);
+                *registers.general_mut()[register.full_register().number()] =
+                    u64::from_le_bytes(bytes);
                 registers.rflags |= CARRY;
             }
             mnemonic @ (Mnemonic::Int | Mnemonic::Sysenter | Mnemonic::Xbegin) => {
@@ -88,8 +88,7 @@ impl Machine {
 
     /// The nearest line of the subject's own code on a thread's stack.
     pub(super) fn source_line(&self, id: ThreadId) -> String {
-        let memory = |address, buffer: &mut [u8]| self.read(address, buffer).is_ok();
-        Target::new(self.modules(), &memory).describe_place(&self.registers(id))
+        self.target().describe_place(&self.registers(id))
     }
 }
 
@@ -97,28 +96,4 @@ fn instruction_at(machine: &Machine, pc: u64) -> Instruction {
     let mut bytes = [0; 15];
     machine.process.read_some(pc, &mut bytes);
     iced_x86::Decoder::with_ip(64, &bytes, pc, iced_x86::DecoderOptions::NONE).decode()
-}
-
-fn numbered(registers: &mut Registers, number: usize) -> &mut u64 {
-    let Registers {
-        rax,
-        rcx,
-        rdx,
-        rbx,
-        rsp,
-        rbp,
-        rsi,
-        rdi,
-        r8,
-        r9,
-        r10,
-        r11,
-        r12,
-        r13,
-        r14,
-        r15,
-        ..
-    } = registers;
-    let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
-    all.into_iter().nth(number).expect("there are sixteen")
 }

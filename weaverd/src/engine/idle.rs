@@ -1,12 +1,13 @@
 //! What happens between grants: time passes, descriptors become ready, the outside is waited for.
 
+use std::time::{Duration, Instant};
+
 use super::machine::Machine;
 use super::{Outcome, Result, Wait};
 use crate::model::timers::TimerId;
 use crate::process::word_bytes;
 use crate::search::ThreadId;
 use crate::sys::abi::layout::SCRATCH;
-use std::time::{Duration, Instant};
 
 /// How long each real wait for the outside lasts.
 const OUTSIDE_SLICE_MILLIS: u64 = 1;

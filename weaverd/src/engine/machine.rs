@@ -1,16 +1,18 @@
 //! A subject's process together with its model, and what drivers may see of them.
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use super::recorder::Recorder;
 use super::scratch::Scratch;
 use super::{Result, Wait};
 use crate::address::{Module, Registers};
+use crate::debuginfo::{Memory, Target};
 use crate::model::{self, MOST_STALL, World};
 use crate::process::translate::{Position, Translator};
 use crate::process::{Loaded, Process};
 use crate::search::{Readiness, Step, ThreadId, View};
 use crate::sys::abi::Context;
-use std::rc::Rc;
-use std::time::Duration;
 
 /// What a thread is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +25,13 @@ pub enum Status {
     Blocked(Wait),
     /// It is gone.
     Exited,
+}
+
+impl Status {
+    /// Whether it can run now.
+    pub fn can_run(&self) -> bool {
+        matches!(self, Status::Runnable | Status::Spinning)
+    }
 }
 
 /// How far the subject is into a search.
@@ -75,7 +84,6 @@ pub struct Machine {
     pub(super) readiness: Vec<Readiness>,
     /// How many of the steps that the last grant counted were taken.
     pub(super) taken: u64,
-
     /// How many fruitless waits make a livelock.
     pub(super) patience: Option<u64>,
     /// The real system call in progress.
@@ -85,6 +93,12 @@ pub struct Machine {
     pub(super) shares_machine: bool,
     /// The first pages of small stacks, left inaccessible in the expectation of becoming guards.
     pub(super) undecided: rustc_hash::FxHashSet<u64>,
+}
+
+impl Memory for Machine {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        self.process.read(address, buffer).is_ok()
+    }
 }
 
 impl Machine {
@@ -134,6 +148,11 @@ impl Machine {
         self.process.read(address, buffer)
     }
 
+    /// The subject as its debug info shows it.
+    pub fn target(&self) -> Target<'_> {
+        Target::new(self.modules(), self)
+    }
+
     /// The ELF files that the subject has mapped, the program first.
     pub fn modules(&self) -> &[Module] {
         &self.state.modules
@@ -160,10 +179,9 @@ impl Machine {
     }
 
     /// Makes exactly these instructions probes.
-    pub fn set_probes(&mut self, addresses: &[u64]) -> Result<()> {
+    pub fn set_probes(&mut self, addresses: &[u64]) {
         self.probes = addresses.to_vec();
         self.translator.set_probes(&mut self.process, addresses);
-        Ok(())
     }
 
     /// The steps of this execution so far.
@@ -176,6 +194,7 @@ impl Machine {
         let stall_left = Duration::from_nanos(MOST_STALL.saturating_sub(self.state.world.stalled));
         View {
             threads: &self.readiness,
+            live: self.state.world.live_ids(),
             last: self.running(),
             taken: self.taken,
             is_due: self.recorder.is_due,

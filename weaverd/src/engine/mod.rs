@@ -16,12 +16,13 @@ mod snapshot;
 mod subject;
 mod workers;
 
-pub use crate::error::{Error, Result};
-pub use crate::model::Wait;
-pub use crate::process::{interrupt, interrupted};
-pub use crate::search::{Grant, Until};
 pub use driver::{Choice, Driver, Execution, Outcome};
 pub use machine::{Machine, Status};
 pub use searcher::{Coverage, SearchOptions, Searched};
 pub use subject::{Launch, Pause, Subject};
 pub use workers::search;
+
+pub use crate::error::{Error, Result};
+pub use crate::model::Wait;
+pub use crate::process::{interrupt, interrupted};
+pub use crate::search::{Grant, Until};

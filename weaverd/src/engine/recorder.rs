@@ -1,13 +1,15 @@
 //! Turns the agent's log into a trace.
 
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
 use super::calls;
 use super::machine::{Machine, Phase};
 use crate::process::translate::SiteKind;
 use crate::search::{Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until};
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{LOG, SHADOW};
-use rustc_hash::FxHashMap;
-use std::ops::Range;
 
 /// The most steps kept of an execution in a search, and of one that is replayed.
 const AFFORDABLE_STEPS: usize = 100_000;
@@ -210,7 +212,7 @@ impl Machine {
                         let is_it = |other: &ThreadId| {
                             process.shared.context(other.index()).registers.fs_base == address
                         };
-                        recorder.carried(id).joining = state.world.ids().filter(is_it).last();
+                        recorder.carried(id).joining = state.world.ids().rfind(is_it);
                     }
                     _ => {}
                 }

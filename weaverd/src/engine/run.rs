@@ -1,5 +1,7 @@
 //! Carries out one grant: resumes a thread and deals with its stops until a decision is needed.
 
+use std::hash::BuildHasher;
+
 use super::machine::{Machine, Phase};
 use super::{Error, Launch, Outcome, Result, Wait};
 use crate::model::State;
@@ -8,7 +10,6 @@ use crate::process::Stop;
 use crate::process::translate::{self, Position, Site, SiteKind};
 use crate::search::{Grant, Readiness, StepKind, ThreadId, Until};
 use crate::sys::abi::{Pace, flag, reason};
-use std::hash::BuildHasher;
 
 /// The part of a thread's stack, around its stack pointer, that counts as its own state.
 const RED_ZONE: u64 = 128;

@@ -1,7 +1,6 @@
 //! What a subject gets in place of the user's: a temporary folder, and a file for the output of
 //! its children.
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +8,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 const MOST_CHILD_OUTPUT: u64 = 1 << 20;
 

@@ -1,13 +1,14 @@
 //! One worker of a search: a subject, a strategy, and what their executions teach.
 
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+
 use super::driver::Scheduled;
 use super::{Execution, Outcome, Result, Subject};
 use crate::search::{
     Analysis, Claim, Detail, Grant, Profile, Schedule, Scheduler, Shard, StepKind, Strategy,
     StrategyName, Trace, View, class_of,
 };
-use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
 
 /// A livelock whose state never repeats is one that has waited this many times longer than any
 /// execution that finished, and at least this long.
@@ -15,7 +16,7 @@ const PATIENCE_FACTOR: u64 = 1000;
 const LEAST_PATIENCE: u64 = 2_000_000;
 
 /// How to search.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SearchOptions {
     /// Stop after this long.
     pub seconds: Option<f64>,
@@ -29,26 +30,6 @@ pub struct SearchOptions {
     pub strategy: StrategyName,
     /// Which part of the search is this machine's.
     pub shard: Shard,
-
-    /// Whether an outcome is a pass.
-    pub accepts: fn(&Outcome) -> bool,
-}
-
-impl Default for SearchOptions {
-    fn default() -> Self {
-        let accepts = |outcome: &Outcome| *outcome == Outcome::Pass;
-        let (strategy, shard) = Default::default();
-        SearchOptions {
-            seconds: None,
-            executions: None,
-            seed: 0,
-            jobs: None,
-            strategy,
-            shard,
-
-            accepts,
-        }
-    }
 }
 
 /// What a search has covered.
@@ -100,7 +81,7 @@ pub(super) struct Searcher<'a> {
     pub subject: &'a mut Subject,
     strategy: Box<dyn Strategy>,
     profile: Profile,
-    accepts: fn(&Outcome) -> bool,
+
     /// The most that a finished execution has waited.
     most_waits: Option<u64>,
 }
@@ -112,13 +93,7 @@ impl<'a> Searcher<'a> {
         let seed = fastrand::Rng::with_seed(options.seed).u64(..)
             ^ fastrand::Rng::with_seed(!worker).u64(..);
         let strategy = options.strategy.build(seed, options.shard, job == 0);
-        Searcher {
-            subject,
-            strategy,
-            profile: Profile::default(),
-            accepts: options.accepts,
-            most_waits: None,
-        }
+        Searcher { subject, strategy, profile: Profile::default(), most_waits: None }
     }
 
     pub fn claim(&self) -> Claim {
@@ -133,7 +108,7 @@ impl<'a> Searcher<'a> {
         self.subject
             .set_patience(self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits)));
         let execution = self.subject.execute(&mut Scheduled(&mut *self.strategy))?;
-        if (self.accepts)(&execution.outcome) {
+        if execution.outcome == Outcome::Pass {
             self.most_waits = self.most_waits.max(Some(self.subject.machine.state.world.waits));
         }
         Ok(Some(execution))

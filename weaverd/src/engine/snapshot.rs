@@ -1,11 +1,12 @@
 //! Points that executions restart from.
 
+use std::rc::Rc;
+
 use super::Result;
 use super::machine::{Machine, State};
 use crate::model::descriptors::Kind;
 use crate::process::Zygote;
 use crate::sys::abi::Context;
-use std::rc::Rc;
 
 /// A subject at one moment.
 pub(super) struct Snapshot {
@@ -65,6 +66,7 @@ impl Machine {
         (control.clock, control.clock_reads) = snapshot.clock;
         control.reserve = self.state.world.mappings.in_snapshot;
         self.in_call = None;
+        self.readiness.clear();
         for offset in &snapshot.offsets {
             self.process.syscall(libc::SYS_lseek, offset)?;
         }

@@ -1,5 +1,13 @@
 //! A traced program: how it is launched, brought to a search, and executed again and again.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use weaver::protocol::{CHANNEL_VARIABLE, Op};
+
 use super::driver::Scheduled;
 use super::machine::{Machine, Phase, State};
 use super::run::Halt;
@@ -11,15 +19,8 @@ use crate::process::translate::{Position, Translator};
 use crate::process::{Image, Process, Zygote};
 use crate::search::{Follow, Grant, Readiness, Schedule, ThreadId, Until};
 use crate::sys::abi::Pace;
-
 use crate::sys::abi::quick_calls::SS_DISABLE;
 use crate::sys::cores::{Core, Pinned};
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
-use weaver::protocol::{CHANNEL_VARIABLE, Op};
 
 /// How long one execution, or the way to a search, may take unless the caller says otherwise.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -114,7 +115,7 @@ impl Subject {
             whole_program: launch.whole_program,
             ..State::default()
         };
-        state.world.threads.push(Thread::default());
+        state.world.spawn(Thread::default());
         let mut machine = Machine {
             state,
             translator: Translator::new(&mut process),
@@ -124,7 +125,6 @@ impl Subject {
             seed: launch.seed,
             readiness: Vec::new(),
             taken: 0,
-
             patience: None,
             in_call: None,
             probes: Vec::new(),
@@ -161,8 +161,8 @@ impl Subject {
     }
 
     /// Makes exactly these instructions probes.
-    pub fn set_probes(&mut self, addresses: &[u64]) -> Result<()> {
-        self.machine.set_probes(addresses)
+    pub fn set_probes(&mut self, addresses: &[u64]) {
+        self.machine.set_probes(addresses);
     }
 
     /// Sets how long each execution, and each call of [`Subject::advance`], may take.
@@ -192,10 +192,9 @@ impl Subject {
     }
 
     /// Ends a [`Pause::Search`], so that the client gets `result` when the subject advances.
-    pub fn conclude(&mut self, result: &[u8]) -> Result<()> {
+    pub fn conclude(&mut self, result: &[u8]) {
         self.results.push(result.to_vec());
         self.inner = None;
-        Ok(())
     }
 
     /// Runs one execution of the search that the subject is paused at.
@@ -320,7 +319,6 @@ impl Subject {
 
     fn start_searching(&mut self) -> Result<()> {
         let state = &mut self.machine.state;
-
         (state.phase, state.translated, state.world.stalled, state.world.waits) =
             (Phase::Searching, true, 0, 0);
         self.checkpoint()

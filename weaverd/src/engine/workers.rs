@@ -1,5 +1,11 @@
 //! Runs a search within its budget, on as many cores as it may.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+
 use super::searcher::Searcher;
 use super::{
     Coverage, Error, Execution, Launch, Outcome, Pause, Result, SearchOptions, Searched, Subject,
@@ -7,10 +13,6 @@ use super::{
 };
 use crate::search::{Claim, Schedule};
 use crate::sys::cores::{self, Core};
-use rustc_hash::FxHashSet;
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
 
 const DEFAULT_SECONDS: f64 = 5.0;
 const DEFAULT_EXECUTIONS: u64 = 20_000;
@@ -35,7 +37,7 @@ struct Tally {
     orders: FxHashSet<u64>,
     observations: BTreeSet<Vec<u8>>,
     /// A failure that has yet to be confirmed.
-    suspect: Option<(Schedule, Outcome)>,
+    suspect: Option<Schedule>,
     stopping: bool,
 }
 
@@ -101,12 +103,12 @@ impl Shared<'_> {
         let mut jobs = if self.options.strategy.is_parallel() { wanted } else { 1 };
         loop {
             self.work_together(&mut leader, jobs, progress)?;
-            let Some((schedule, outcome)) = self.tally().suspect.take() else { break };
+            let Some(schedule) = self.tally().suspect.take() else { break };
             // Workers may have met each other's ports or files, so a failure must repeat alone.
             leader.subject.set_time_limit(self.time_limit);
             for _ in 0..CONFIRMATIONS {
                 let execution = leader.subject.replay(&schedule)?;
-                if self.is_failure(&execution.outcome) {
+                if execution.outcome.is_failure() {
                     return Ok(Some(execution));
                 }
             }
@@ -114,13 +116,7 @@ impl Shared<'_> {
                 break;
             }
             if std::mem::replace(&mut jobs, 1) == 1 {
-                return Err(Error::Unrepeatable(
-                    format!("{outcome:?}")
-                        .split(['(', ' '])
-                        .next()
-                        .unwrap_or_default()
-                        .to_lowercase(),
-                ));
+                return Err(Error::Unrepeatable);
             }
             let mut tally = self.tally();
             tally.stopping = false;
@@ -195,10 +191,6 @@ impl Shared<'_> {
         }
     }
 
-    fn is_failure(&self, outcome: &Outcome) -> bool {
-        *outcome != Outcome::Abandoned && !(self.options.accepts)(outcome)
-    }
-
     /// Reserves one execution of the budget, and says how long it may take.
     fn begin_execution(&self) -> Option<Duration> {
         let mut tally = self.tally();
@@ -226,12 +218,12 @@ impl Shared<'_> {
             let began = Instant::now();
             let Some(mut execution) = searcher.next()? else { break };
             self.count(searcher.subject, &execution, began.elapsed());
-            if self.is_failure(&execution.outcome) {
+            if execution.outcome.is_failure() {
                 self.tally().stopping = true;
                 searcher.subject.set_time_limit(self.time_limit);
-                let outcome = execution.outcome.clone();
+
                 let schedule = searcher.schedule_of(execution)?;
-                self.tally().suspect.get_or_insert((schedule, outcome));
+                self.tally().suspect.get_or_insert(schedule);
                 break;
             }
             let order = searcher.learn(&mut execution);

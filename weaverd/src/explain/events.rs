@@ -72,7 +72,7 @@ impl Narrator<'_> {
         let (mut previous, mut skipped): (Option<&Seen>, _) = (None, &self.selection.skipped[..]);
         for (&at, seen) in self.examined.steps.range(..=end) {
             let (missed, rest) = skipped.split_at(skipped.partition_point(|step| *step < at));
-            let spawned = births.iter().rposition(|birth| *birth == at);
+            let spawned = births.partition_point(|birth| *birth <= at).checked_sub(1);
             let own_previous = latest.get(&seen.step.thread).copied();
             let told = [self.action(at, seen, [previous, own_previous], spawned), self.block(seen)];
             if told.iter().any(Option::is_some) {

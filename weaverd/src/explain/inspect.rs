@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::operations::{Operation, operation};
-use crate::debuginfo::{Activation, Frame, Named, Shape, Target};
+use crate::debuginfo::{Activation, Frame, Named, Shape};
 use crate::engine::{Choice, Driver, Machine, Outcome, Result, Status, Subject, Wait};
 use crate::search::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
 
@@ -62,62 +62,50 @@ pub struct Inspector {
     numbering: FxHashMap<String, Vec<u64>>,
 }
 
-/// Calls `look` with the debugger's view of a stopped subject.
-pub fn with_target<T>(machine: &Machine, look: impl FnOnce(&Target) -> T) -> T {
-    let memory = |address, buffer: &mut [u8]| machine.read(address, buffer).is_ok();
-    look(&Target::new(machine.modules(), &memory))
-}
-
 impl Inspector {
     /// A stopped thread's calls. It also learns the name of `address`, if the stack knows it.
     pub fn calls(&mut self, machine: &Machine, thread: ThreadId, address: u64) -> Calls {
-        with_target(machine, |target| {
-            let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
-            let (mut all, mut starts) = (Vec::new(), Vec::new());
-            for site in stack.iter().map(Activation::site) {
-                starts.push(all.len());
-                all.extend_from_slice(
-                    self.frames.entry(site).or_insert_with(|| target.frames(site)),
-                );
-            }
-            let (operation, depth) =
-                operation(&all).map_or((None, 0), |(op, at)| (Some(op), at + 1));
-            let has_lines = all.iter().any(|frame| frame.location.is_some() && !frame.is_runtime());
-            let has_names = all.iter().any(|frame| frame.function.is_some() && !frame.system);
-            let is_own = |frame: &&Frame| {
-                let is_start_up = frame.location.is_none()
-                    && (has_lines || has_names && frame.function.as_deref() == Some("main"));
-                !frame.is_runtime() && !is_start_up
-            };
-            let own: Vec<Frame> = all[depth..].iter().filter(is_own).cloned().collect();
+        let target = machine.target();
+        let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
+        let (mut all, mut starts) = (Vec::new(), Vec::new());
+        for site in stack.iter().map(Activation::site) {
+            starts.push(all.len());
+            all.extend_from_slice(self.frames.entry(site).or_insert_with(|| target.frames(site)));
+        }
+        let (operation, depth) = operation(&all).map_or((None, 0), |(op, at)| (Some(op), at + 1));
+        let has_lines = all.iter().any(|frame| frame.location.is_some() && !frame.is_runtime());
+        let has_names = all.iter().any(|frame| frame.function.is_some() && !frame.system);
+        let is_own = |frame: &&Frame| {
+            let is_start_up = frame.location.is_none()
+                && (has_lines || has_names && frame.function.as_deref() == Some("main"));
+            !frame.is_runtime() && !is_start_up
+        };
+        let own: Vec<Frame> = all[depth..].iter().filter(is_own).cloned().collect();
 
-            let inside: Vec<Frame> = all[..depth].iter().filter(is_own).cloned().collect();
-            let is_condition = matches!(operation, Some(Operation::Wait | Operation::Notify));
-            let call = starts
-                .iter()
-                .rposition(|start| *start < depth)
-                .filter(|_| is_condition && !inside.is_empty());
-            let condition = call.and_then(|call| {
-                let variables = target.variables(&stack[call]);
-                target.word(
-                    variables
-                        .iter()
-                        .find(|variable| variable.name == "self" && variable.inlining == 0)?,
-                )
-            });
-            let address = condition.unwrap_or(address);
+        let inside: Vec<Frame> = all[..depth].iter().filter(is_own).cloned().collect();
+        let is_condition = matches!(operation, Some(Operation::Wait | Operation::Notify));
+        let call = starts
+            .iter()
+            .rposition(|start| *start < depth)
+            .filter(|_| is_condition && !inside.is_empty());
+        let condition = call.and_then(|call| {
+            let variables = target.variables(&stack[call]);
+            target.word(
+                variables
+                    .iter()
+                    .find(|variable| variable.name == "self" && variable.inlining == 0)?,
+            )
+        });
+        let address = condition.unwrap_or(address);
 
-            let (named, attempts) = self.names.entry(address).or_default();
-            let is_wanted =
-                address != 0 && !own.is_empty() && operation != Some(Operation::Plumbing);
-            if is_wanted && *attempts < NAMING_ATTEMPTS && !named.as_ref().is_some_and(|n| n.is_own)
-            {
-                *attempts += 1;
-                *named = target.name(address, &stack).or(named.take());
-            }
+        let (named, attempts) = self.names.entry(address).or_default();
+        let is_wanted = address != 0 && !own.is_empty() && operation != Some(Operation::Plumbing);
+        if is_wanted && *attempts < NAMING_ATTEMPTS && !named.as_ref().is_some_and(|n| n.is_own) {
+            *attempts += 1;
+            *named = target.name(address, &stack).or(named.take());
+        }
 
-            Calls { all, own, inside, operation, condition, depth }
-        })
+        Calls { all, own, inside, operation, condition, depth }
     }
 
     /// What is known to be at an address.
@@ -229,10 +217,9 @@ struct Examining<'a> {
 
 fn value_at(machine: &Machine, step: &Step) -> Option<Value> {
     let is_access = matches!(step.kind, StepKind::Read | StepKind::Write | StepKind::Atomic);
-    with_target(machine, |target| {
-        let bits = target.read_number(step.address, step.size.into()).filter(|_| is_access)?;
-        Some(Value { bits, is_address: bits >> 20 != 0 && target.read_number(bits, 1).is_some() })
-    })
+    let target = machine.target();
+    let bits = target.read_number(step.address, step.size.into()).filter(|_| is_access)?;
+    Some(Value { bits, is_address: bits >> 20 != 0 && target.read_number(bits, 1).is_some() })
 }
 
 /// A grant cut short so that it ends within `steps` steps.

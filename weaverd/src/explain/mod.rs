@@ -26,7 +26,7 @@ pub use replays::{Replayed, Saved, replay, run_saved};
 use trials::Trials;
 pub use verdict::unsearched;
 
-use crate::engine::{Execution, Outcome, Result, Subject};
+use crate::engine::{Execution, Result, Subject};
 use crate::report::Finding;
 
 const SHRINKING_TIME: Duration = Duration::from_secs(3);
@@ -37,16 +37,9 @@ const CAUSE_TIME: Duration = Duration::from_secs(3);
 pub struct Options {
     /// Which of the test's searches this is, from 0.
     pub search: u32,
-    /// Which outcomes are passes.
-    pub accepts: fn(&Outcome) -> bool,
+
     /// Whether a simpler schedule may be reported in place of this one.
     pub shrink: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Options { search: 0, accepts: |outcome| *outcome == Outcome::Pass, shrink: true }
-    }
 }
 
 /// A finding, and the steps of it at which a debugger should stop.
@@ -62,7 +55,7 @@ pub fn explain(subject: &mut Subject, failure: Execution, options: &Options) -> 
 }
 
 fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Result<Explained> {
-    let mut trials = Trials::new(subject, failure, options.accepts);
+    let mut trials = Trials::new(subject, failure);
     let Some(mut run) = trials.failing(&failure.schedule.segments) else {
         return Ok(Explained {
             finding: bare(subject, failure, options),

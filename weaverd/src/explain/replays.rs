@@ -2,7 +2,6 @@
 
 use object::{Object, ObjectSection, SectionKind};
 
-use super::Options;
 use super::inspect::{Inspector, at_most};
 use super::wording::{at, thread_names};
 use crate::debuginfo::DebugFile;
@@ -82,12 +81,12 @@ pub fn replay(subject: &mut Subject, token: &Token) -> Result<Replayed> {
 }
 
 /// Runs saved schedules until one fails. Even one that no longer applies is a real execution.
-pub fn run_saved(subject: &mut Subject, tokens: &[Token], options: &Options) -> Result<Saved> {
+pub fn run_saved(subject: &mut Subject, tokens: &[Token], search: u32) -> Result<Saved> {
     let mut saved = Saved::default();
-    for token in tokens.iter().filter(|token| token.search == options.search) {
+    for token in tokens.iter().filter(|token| token.search == search) {
         let execution = subject.replay(&token.schedule)?;
         saved.executions += 1;
-        if !(options.accepts)(&execution.outcome) && execution.outcome != Outcome::Abandoned {
+        if execution.outcome.is_failure() {
             saved.notes.push(format!("The saved schedule {token} fails again."));
             saved.failure = Some(execution);
             break;

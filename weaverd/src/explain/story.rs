@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::{Cause, Reason, Window};
 use super::events::Narrator;
-use super::inspect::{Examined, Inspector, Seen, with_target};
+use super::inspect::{Examined, Inspector, Seen};
 use super::operations::Operation;
 use super::select::select;
 use super::trials::{Delay, Run};
@@ -240,8 +240,7 @@ fn ending(
 ) {
     let (thread, address) = match *outcome {
         Outcome::Deadlock | Outcome::Livelock => {
-            let mut stuck = Stuck { machine, inspector, seen, threads: &finding.threads };
-            let (stacks, cycle) = stuck.explain();
+            let (stacks, cycle) = Stuck::new(machine, inspector, seen, &finding.threads).explain();
             finding.location =
                 stacks.iter().rev().find_map(|stack| stack.frames.first()?.location.clone());
             finding.stacks = stacks;
@@ -288,6 +287,6 @@ pub fn add_sources(machine: &Machine, finding: &mut Finding) {
     let built = program.path.metadata().and_then(|stat| stat.modified()).ok();
     finding.sources = Sources::read(files, built);
     finding.notes.extend(finding.sources.notes());
-    let file = with_target(machine, |target| target.locate(program.range.start));
+    let file = machine.target().locate(program.range.start);
     finding.notes.extend(file.and_then(|(file, _)| file.detail().remedy()));
 }

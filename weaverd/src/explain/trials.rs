@@ -143,20 +143,15 @@ impl Driver for Planned<'_> {
 pub struct Trials<'a> {
     pub subject: &'a mut Subject,
     signature: Signature,
-    accepts: fn(&Outcome) -> bool,
     /// The failure's seed and patience.
     settings: Schedule,
     deadline: Option<Instant>,
 }
 
 impl<'a> Trials<'a> {
-    pub fn new(
-        subject: &'a mut Subject,
-        failure: &Execution,
-        accepts: fn(&Outcome) -> bool,
-    ) -> Self {
+    pub fn new(subject: &'a mut Subject, failure: &Execution) -> Self {
         let settings = Schedule { segments: Vec::new(), ..failure.schedule };
-        Trials { subject, signature: Signature::of(failure), accepts, settings, deadline: None }
+        Trials { subject, signature: Signature::of(failure), settings, deadline: None }
     }
 
     /// Limits the trials from now on.
@@ -188,13 +183,13 @@ impl<'a> Trials<'a> {
     /// The run of a plan, if it is the same failure.
     pub fn failing(&mut self, plan: &[Segment]) -> Option<Run> {
         let run = self.run(plan)?;
-        let failed = !(self.accepts)(&run.execution.outcome);
+        let failed = run.execution.outcome.is_failure();
         (failed && Signature::of(&run.execution) == self.signature).then_some(run)
     }
 
     /// The run of a plan, if it passes.
     pub fn passing(&mut self, plan: &[Segment]) -> Option<Run> {
-        self.run(plan).filter(|run| (self.accepts)(&run.execution.outcome))
+        self.run(plan).filter(|run| run.execution.outcome == Outcome::Pass)
     }
 
     /// [`Self::failing`], as the shrinker asks it.

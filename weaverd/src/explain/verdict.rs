@@ -85,10 +85,17 @@ pub fn unsearched(execution: &Execution) -> Finding {
         }
         _ => None,
     };
+    let output = String::from_utf8_lossy(&execution.output);
+    let is_stuck = matches!(execution.outcome, Outcome::Deadlock | Outcome::Livelock);
+    let earlier = is_stuck.then(|| fatal_panic(&output)).flatten().map(|panic| {
+        let text = panic.text().lines().take(2).collect::<Vec<_>>().join(" ");
+        format!("The wait may follow from a panic: {text}")
+    });
     Finding {
         message,
+        facts: Vec::from_iter(earlier),
         location: panics.first().and_then(Printed::location),
-        output: without_harness(&String::from_utf8_lossy(&execution.output)).to_owned(),
+        output: without_harness(&output).to_owned(),
         ..Finding::new(verdict(&execution.outcome, !panics.is_empty()))
     }
 }

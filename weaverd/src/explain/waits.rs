@@ -9,13 +9,14 @@ use super::inspect::{Calls, Inspector, Seen};
 use super::operations::Operation;
 use super::wording::{at, callee};
 use crate::engine::{Machine, Status, Wait};
-use crate::report::{Stack, list};
+use crate::report::{Stack, count, list};
 use crate::search::{Step, StepKind, ThreadId};
 
 /// A waiter's lock is among the last few addresses that it changed atomically.
 const CANDIDATES: usize = 8;
 /// How many of each thread's last changes to such an address are examined.
 const HISTORY: usize = 4;
+const NAMED_IN_CYCLE: usize = 8;
 
 /// The steps that show which lock each thread last tried, and who took and released those locks.
 pub fn evidence(steps: &[Step]) -> BTreeSet<usize> {
@@ -41,10 +42,16 @@ pub fn evidence(steps: &[Step]) -> BTreeSet<usize> {
 
 /// The threads of a stuck subject.
 pub struct Stuck<'a> {
-    pub machine: &'a Machine,
-    pub inspector: &'a mut Inspector,
-    pub seen: &'a BTreeMap<usize, Seen>,
-    pub threads: &'a [String],
+    machine: &'a Machine,
+    inspector: &'a mut Inspector,
+    threads: &'a [String],
+    /// Each thread's examined steps, with their indices.
+    seen: Vec<Vec<(usize, &'a Seen)>>,
+    /// The calls of each thread that has not exited.
+    pending: FxHashMap<ThreadId, Calls>,
+    /// The threads that have been seen to change each address.
+    changers: FxHashMap<u64, BTreeSet<ThreadId>>,
+    holders: FxHashMap<u64, Vec<&'a Seen>>,
 }
 
 /// One stuck thread.
@@ -56,14 +63,51 @@ struct Waiter {
     needs: Vec<ThreadId>,
 }
 
-impl Stuck<'_> {
+impl<'a> Stuck<'a> {
+    pub fn new(
+        machine: &'a Machine,
+        inspector: &'a mut Inspector,
+        examined: &'a BTreeMap<usize, Seen>,
+        threads: &'a [String],
+    ) -> Self {
+        let mut seen = vec![Vec::new(); machine.threads().count()];
+        let mut changers: FxHashMap<u64, BTreeSet<ThreadId>> = FxHashMap::default();
+        for (at, examined @ Seen { step, .. }) in examined {
+            seen[step.thread.index()].push((*at, examined));
+            changers.entry(step.address).or_default().extend(changes(step).then_some(step.thread));
+        }
+        let calls = |thread| {
+            let futex = match machine.status(thread) {
+                Status::Exited => return None,
+                Status::Blocked(Wait::Futex { address, .. }) => address,
+                _ => 0,
+            };
+            Some((thread, inspector.calls(machine, thread, futex)))
+        };
+        let pending = machine.threads().filter_map(calls).collect();
+        Stuck {
+            machine,
+            inspector,
+            threads,
+            seen,
+            pending,
+            changers,
+            holders: FxHashMap::default(),
+        }
+    }
+
     /// Every stuck thread's stack, and the cycle among them if there is one.
-    pub fn explain(&mut self) -> (Vec<Stack>, Option<String>) {
+    pub fn explain(mut self) -> (Vec<Stack>, Option<String>) {
         let waiters: Vec<Waiter> =
             self.machine.threads().filter_map(|id| self.waiter(id)).collect();
-        let cycle = waiters.iter().find_map(|waiter| cycle(&waiters, &mut vec![waiter.thread]));
-        let cycle = cycle.filter(|cycle| cycle.len() > 1).map(|cycle| {
-            let names: Vec<_> = cycle.iter().map(|id| self.threads[id.index()].as_str()).collect();
+        let cycle = cycle(&waiters);
+        let cycle = cycle.map(|cycle| {
+            let mut names: Vec<_> =
+                cycle.iter().map(|id| self.threads[id.index()].clone()).collect();
+            if names.len() > NAMED_IN_CYCLE + 1 {
+                let others = names.drain(NAMED_IN_CYCLE..).count();
+                names.push(count(others as u64, "more thread"));
+            }
             format!("The cycle of waits: {} → {}.", names.join(" → "), names[0])
         });
         let stack = |waiter: Waiter| Stack {
@@ -82,7 +126,7 @@ impl Stuck<'_> {
             Status::Runnable | Status::Spinning => None,
         };
         let futex = if let Some(Wait::Futex { address, .. }) = wait { address } else { 0 };
-        let calls = self.inspector.calls(self.machine, thread, futex);
+        let calls = self.pending[&thread].clone();
         let inside = callee(&calls).map(|callee| format!(" in `{callee}`")).unwrap_or_default();
         let lock = self.lock_tried(thread, &calls).or((futex != 0).then_some(futex));
         let (futex, mut needs) = (calls.condition.unwrap_or(futex), Vec::new());
@@ -93,7 +137,10 @@ impl Stuck<'_> {
                 format!("waits for {} to end", self.threads[other.index()])
             }
             (wait, Some(lock)) if calls.is_acquiring() => {
-                let holders = self.holders(lock);
+                if !self.holders.contains_key(&lock) {
+                    self.holders.insert(lock, self.holders_of(lock));
+                }
+                let holders = &self.holders[&lock];
                 needs.extend(holders.iter().map(|seen| seen.step.thread));
                 let holder = |seen: &Seen| {
                     let (id, since) = (seen.step.thread, at(seen.calls.own.first()));
@@ -102,7 +149,7 @@ impl Stuck<'_> {
                         if self.machine.status(id) == Status::Exited { "exited; " } else { "" };
                     format!("{name} ({gone}locked{since})")
                 };
-                let holders: Vec<String> = holders.iter().map(holder).collect();
+                let holders: Vec<String> = holders.iter().copied().map(holder).collect();
                 let holders = list(&holders.iter().map(String::as_str).collect::<Vec<_>>());
                 let held = if holders.is_empty() { "" } else { ", held by " };
                 let verb = if wait.is_some() { "waits for" } else { "spins on" };
@@ -136,7 +183,7 @@ impl Stuck<'_> {
 
     /// The lock word: of all that the pending call touched, what its outermost code touched first.
     fn lock_tried(&self, thread: ThreadId, calls: &Calls) -> Option<u64> {
-        let own = self.seen.values().rev().filter(|seen| seen.step.thread == thread);
+        let own = self.seen[thread.index()].iter().rev().map(|(_, seen)| seen);
         let in_call = own.take_while(|seen| seen.calls.own == calls.own);
         let tries =
             in_call.filter(|seen| seen.step.kind == StepKind::Atomic && seen.calls.is_acquiring());
@@ -144,18 +191,15 @@ impl Stuck<'_> {
     }
 
     /// The step at which each holder of a lock took it.
-    fn holders(&mut self, lock: u64) -> Vec<Seen> {
+    fn holders_of(&self, lock: u64) -> Vec<&'a Seen> {
         let mut holders = Vec::new();
-        for thread in self.machine.threads() {
-            let pending = (self.machine.status(thread) != Status::Exited)
-                .then(|| self.inspector.calls(self.machine, thread, 0))
-                .filter(Calls::is_acquiring);
-            let is_pending =
-                |seen: &Seen| pending.as_ref().is_some_and(|calls| calls.own == seen.calls.own);
-            let mut history = self.seen.iter().rev().filter(|(_, seen)| {
+        for thread in self.changers.get(&lock).into_iter().flatten() {
+            let pending = self.pending.get(thread).filter(|calls| calls.is_acquiring());
+            let is_pending = |seen: &Seen| pending.is_some_and(|calls| calls.own == seen.calls.own);
+            let mut history = self.seen[thread.index()].iter().rev().filter(|(_, seen)| {
                 let Seen { step, values: [before, after], calls, .. } = seen;
                 let took_effect = before != after || !calls.is_acquiring();
-                (step.thread, step.address) == (thread, lock) && changes(step) && took_effect
+                step.address == lock && changes(step) && took_effect
             });
             let last = history.find(|(_, seen)| {
                 !(is_pending(seen) && seen.calls.is_acquiring() && !from_free(seen))
@@ -163,12 +207,12 @@ impl Stuck<'_> {
             holders.extend(last.filter(|(_, seen)| seen.calls.is_acquiring()));
         }
         // Only readers share. A writer that seems to hold it earlier gave up.
-        holders.sort_by_key(|(at, _)| **at);
-        let latest = holders.last().map(|(at, _)| **at);
+        holders.sort_by_key(|(at, _)| *at);
+        let latest = holders.last().map(|(at, _)| *at);
         holders.retain(|(at, seen)| {
-            Some(**at) == latest || seen.calls.operation == Some(Operation::ReadLock)
+            Some(*at) == latest || seen.calls.operation == Some(Operation::ReadLock)
         });
-        holders.into_iter().map(|(_, seen)| seen.clone()).collect()
+        holders.into_iter().map(|(_, seen)| seen).collect()
     }
 }
 
@@ -177,19 +221,25 @@ fn from_free(seen: &Seen) -> bool {
     seen.values[0].is_some_and(|value| value.bits == 0)
 }
 
-/// Extends `path` into a cycle through its first thread.
-fn cycle(waiters: &[Waiter], path: &mut Vec<ThreadId>) -> Option<Vec<ThreadId>> {
-    let last = waiters.iter().find(|waiter| Some(&waiter.thread) == path.last())?;
-    for &next in &last.needs {
-        if next == path[0] {
-            return Some(path.clone());
-        }
-        if !path.contains(&next) {
-            path.push(next);
-            if let Some(cycle) = cycle(waiters, path) {
-                return Some(cycle);
+/// The first cycle of two or more threads, each of which needs the next.
+fn cycle(waiters: &[Waiter]) -> Option<Vec<ThreadId>> {
+    let mut unvisited: BTreeMap<_, _> =
+        waiters.iter().map(|it| (it.thread, it.needs.iter())).collect();
+    while let Some(first) = unvisited.pop_first() {
+        let (mut depths, mut path) = (FxHashMap::from_iter([(first.0, 0)]), vec![first]);
+        while let Some((thread, needs)) = path.last_mut() {
+            let Some(next) = needs.find(|next| *next != thread) else {
+                depths.remove(thread);
+                path.pop();
+                continue;
+            };
+            if let Some(&depth) = depths.get(next) {
+                return Some(path[depth..].iter().map(|(thread, _)| *thread).collect());
             }
-            path.pop();
+            if let Some(step) = unvisited.remove_entry(next) {
+                depths.insert(*next, path.len());
+                path.push(step);
+            }
         }
     }
     None

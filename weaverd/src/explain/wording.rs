@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use super::inspect::{Calls, Inspector, Seen};
 use super::operations::Operation;
 use crate::debuginfo::{Frame, Location, short_name};
@@ -12,7 +14,7 @@ use crate::search::{StepKind, ThreadId};
 /// What each thread is called: its own name, or its number among the spawned ones.
 pub fn thread_names(machine: &Machine) -> Vec<String> {
     let has_harness = machine.is_harness(ThreadId(0));
-    let mut names: Vec<String> = Vec::new();
+    let (mut names, mut taken) = (Vec::new(), FxHashSet::default());
     for thread in machine.threads() {
         let number = thread.index().saturating_sub(has_harness.into());
         let name = match machine.name(thread) {
@@ -21,7 +23,7 @@ pub fn thread_names(machine: &Machine) -> Vec<String> {
             Some(name) if !name.is_empty() => name.to_owned(),
             _ => format!("thread {number}"),
         };
-        names.push(if names.contains(&name) { format!("{name}#{number}") } else { name });
+        names.push(if taken.insert(name.clone()) { name } else { format!("{name}#{number}") });
     }
     names
 }

@@ -4,9 +4,10 @@
 //! top of stack are as they were at an earlier tick is *repeating*. If all memory is too, and only
 //! repeating threads have run since, it is *stuck*: nothing but time or the outside can free it.
 
+use rustc_hash::FxHashSet;
+
 use super::{State, Thread, World};
 use crate::search::ThreadId;
-use rustc_hash::FxHashSet;
 
 /// How many yields a timeout counts as.
 pub const TIMEOUT_WEIGHT: u64 = 20;
@@ -103,12 +104,12 @@ impl World {
 
     /// Something happened that may free a stuck thread.
     pub fn note_progress(&mut self) {
-        for progress in self.threads.iter_mut().map(|thread| &mut thread.progress) {
+        self.change_live(|Thread { progress, .. }| {
             if !progress.whole_states.is_empty() {
                 progress.stuck = 0;
                 progress.whole_states.clear();
             }
-        }
+        });
     }
 
     /// Notes that a thread has left its loop, to block or exit.
@@ -140,7 +141,7 @@ impl World {
             return false;
         }
         let others_work =
-            self.threads.iter().any(|t| t.state == State::Runnable && t.progress.repeats == 0);
+            self.live().any(|(_, t)| t.state == State::Runnable && t.progress.repeats == 0);
         !others_work && (repeats >= REPEATS_BEFORE_DIGEST || self.next_deadline().is_some())
     }
 
@@ -156,7 +157,7 @@ impl World {
 
     /// Lets stuck threads run again, when there is nothing else to do.
     pub fn release_stuck(&mut self) {
-        self.threads.iter_mut().for_each(|thread| thread.progress.released = true);
+        self.change_live(|thread| thread.progress.released = true);
     }
 
     /// Whether the threads have waited more than `patience` times with no end in sight: no long
@@ -165,7 +166,7 @@ impl World {
         let awaits_timeout =
             |thread: &Thread| thread.deadline.is_some() && !thread.progress.sleeps_in_a_loop();
         self.waits > patience
-            && !self.threads.iter().any(awaits_timeout)
+            && !self.live().any(|(_, thread)| awaits_timeout(thread))
             && (!reads_clock || now > LONGEST_POLLED_DEADLINE)
     }
 
@@ -187,7 +188,7 @@ mod tests {
     use super::*;
 
     fn spin(own: impl Fn(u64) -> u64, memory: impl Fn(u64) -> u64) -> bool {
-        let mut world = World { threads: vec![Default::default()], ..World::default() };
+        let mut world = World::with_threads(1);
         (0..200).any(|round| {
             world.start_running(ThreadId(0));
             if world.tick(ThreadId(0), own(round)) {

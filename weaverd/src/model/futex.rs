@@ -42,7 +42,7 @@ mod tests {
 
     #[test]
     fn waiters_queue_by_arrival_and_bits() {
-        let mut world = World { threads: vec![Default::default(); 4], ..World::default() };
+        let mut world = World::with_threads(4);
         for (id, bits) in [(2, 1), (0, 2), (3, 1), (1, 1)] {
             world.block(ThreadId(id), world.futex_wait(64, bits), None);
         }

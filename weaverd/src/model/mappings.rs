@@ -1,7 +1,8 @@
 //! What is remembered of the subject's mappings.
 
-use crate::sys::abi::reserve::Reserve;
 use std::ops::Range;
+
+use crate::sys::abi::reserve::Reserve;
 
 #[derive(Clone, Default)]
 pub struct Mappings {

@@ -32,6 +32,8 @@ pub struct World {
     pub timers: timers::Timers,
     pub descriptors: descriptors::Descriptors,
     pub mappings: mappings::Mappings,
+    /// The threads that have not exited, in order. Work at each stop must not grow with the rest.
+    live: Vec<ThreadId>,
     /// Orders the waiters of a futex.
     arrivals: u64,
 }
@@ -45,13 +47,38 @@ impl World {
         &mut self.threads[id.index()]
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = ThreadId> + Clone + use<> {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = ThreadId> + use<> {
         (0..self.threads.len() as u16).map(ThreadId)
     }
 
     /// The threads that have not exited.
     pub fn live(&self) -> impl Iterator<Item = (ThreadId, &Thread)> {
-        self.ids().zip(&self.threads).filter(|(_, thread)| thread.state != State::Exited)
+        self.live.iter().map(|id| (*id, self.thread(*id)))
+    }
+
+    pub fn live_ids(&self) -> &[ThreadId] {
+        &self.live
+    }
+
+    fn change_live(&mut self, mut change: impl FnMut(&mut Thread)) {
+        self.live.iter().for_each(|id| change(&mut self.threads[id.index()]));
+    }
+
+    pub fn spawn(&mut self, thread: Thread) {
+        self.live.push(ThreadId(self.threads.len() as u16));
+        self.threads.push(thread);
+    }
+
+    pub fn exit(&mut self, id: ThreadId) {
+        self.thread_mut(id).state = State::Exited;
+        self.live.retain(|other| *other != id);
+    }
+
+    #[cfg(test)]
+    fn with_threads(count: usize) -> World {
+        let mut world = World::default();
+        (0..count).for_each(|_| world.spawn(Thread::default()));
+        world
     }
 
     /// The threads that are blocked, and on what.
@@ -81,14 +108,16 @@ impl World {
 
     /// Times out every wait whose deadline has come.
     pub fn expire(&mut self, now: u64) {
-        for thread in &mut self.threads {
+        let mut timeouts = 0;
+        self.change_live(|thread| {
             if thread.deadline.take_if(|deadline| *deadline <= now).is_some()
                 && let State::Blocked(wait) = std::mem::take(&mut thread.state)
             {
                 thread.expired = Some(wait);
                 thread.progress.timeouts += 1;
-                self.waits += fairness::TIMEOUT_WEIGHT;
+                timeouts += 1;
             }
-        }
+        });
+        self.waits += timeouts * fairness::TIMEOUT_WEIGHT;
     }
 }

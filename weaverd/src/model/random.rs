@@ -1,7 +1,8 @@
 //! The subject's random bytes. Each thread has a stream of its own, so the schedule changes none.
 
-use crate::search::ThreadId;
 use std::hash::BuildHasher;
+
+use crate::search::ThreadId;
 
 /// Fills `bytes` for a thread's `draw`th request.
 pub fn fill(seed: u64, thread: ThreadId, draw: u64, bytes: &mut [u8]) {

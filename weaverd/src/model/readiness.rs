@@ -10,10 +10,10 @@ pub const MOST_STALL: u64 = 50_000_000;
 impl World {
     /// When the next wait times out or timer fires.
     pub fn next_deadline(&self) -> Option<u64> {
-        self.threads.iter().filter_map(|thread| thread.deadline).chain(self.timers.next()).min()
+        self.live().filter_map(|(_, thread)| thread.deadline).chain(self.timers.next()).min()
     }
 
-    /// Fills in each thread's readiness. Time cannot be skipped while `outside` things may happen.
+    /// Fills in each live thread's readiness. Time cannot be skipped while `outside` things may happen.
     pub fn readiness(
         &self,
         now: u64,
@@ -25,10 +25,9 @@ impl World {
             .live()
             .all(|(id, t)| !allowed(id) || t.state != State::Runnable || t.progress.is_stuck());
         let next = self.next_deadline().filter(|next| idle && self.timers.next() != Some(*next));
-        all.clear();
-        all.extend(self.ids().zip(&self.threads).map(|(id, thread)| {
-            match (&thread.state, thread.deadline) {
-                (State::Exited, _) => Readiness::Exited,
+        all.resize(self.threads.len(), Readiness::Exited);
+        for (id, thread) in self.live() {
+            all[id.index()] = match (&thread.state, thread.deadline) {
                 _ if !allowed(id) => Readiness::Blocked,
                 (State::Runnable, _) if idle => Readiness::Blocked,
                 (State::Runnable, _) if thread.progress.yielding => Readiness::Yielding,
@@ -42,7 +41,7 @@ impl World {
                     Readiness::Early
                 }
                 _ => Readiness::Blocked,
-            }
-        }));
+            };
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! Signal dispositions and pending signals. The kernel never delivers a signal to the subject.
 
-use crate::search::ThreadId;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+
+use crate::search::ThreadId;
 
 /// A kernel `sigaction`: handler, flags, restorer and mask.
 pub type Action = [u64; 4];

@@ -1,8 +1,9 @@
 //! One thread of the subject.
 
+use std::rc::Rc;
+
 use super::fairness::Progress;
 use crate::search::ThreadId;
-use std::rc::Rc;
 
 /// What a blocked thread waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +57,6 @@ pub struct Thread {
     pub name: Option<Rc<str>>,
     /// The word to clear and wake when it exits.
     pub exit_word: u64,
-
     pub random_draws: u64,
     pub progress: Progress,
     /// The system call that it is blocked in and will make again.

@@ -1,9 +1,11 @@
 //! The agent's image, linked for its fixed address.
 
-use crate::sys::abi::layout::{AGENT, AGENT_END};
+use std::sync::LazyLock;
+
 use object::{Object, ObjectSegment, ObjectSymbol};
 use rustc_hash::FxHashMap;
-use std::sync::LazyLock;
+
+use crate::sys::abi::layout::{AGENT, AGENT_END};
 
 #[repr(align(8))]
 struct Aligned<T: ?Sized>(T);

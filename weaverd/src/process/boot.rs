@@ -2,19 +2,23 @@
 //!
 //! Moving it by hand works where `personality` is refused, as in Docker.
 
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::process::Command;
+use std::sync::Arc;
+
+use libc::{
+    MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC,
+    PROT_NONE, PROT_READ, PROT_WRITE, c_long, user_regs_struct,
+};
+use nix::sys::resource::{Resource, getrlimit};
+
 use super::agent::Agent;
 use super::watchdog::Watchdog;
 use super::{Image, Loaded, Parked, Process, from_kernel, word_bytes};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::*;
 use crate::sys::{Shared, Tracee};
-use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
-use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE, c_long, user_regs_struct};
-use nix::sys::resource::{Resource, getrlimit};
-use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::process::Command;
-use std::sync::Arc;
 
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 const RESERVE: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

@@ -1,5 +1,9 @@
 //! The subject's child processes. They run natively, and are traced only so that none outlives it.
 
+use std::time::{Duration, Instant};
+
+use libc::c_long;
+
 use super::boot::bare_syscall;
 use super::{Process, Stop, agent, to_kernel};
 use crate::address::Registers;
@@ -7,8 +11,6 @@ use crate::error::Result;
 use crate::sys::abi::command;
 use crate::sys::abi::layout::NO_SIGNALS;
 use crate::sys::{Event, Tracee};
-use libc::c_long;
-use std::time::{Duration, Instant};
 
 /// How long a busy child may hold up the schedule before the subject goes on beside it.
 const LONGEST_SETTLING: Duration = Duration::from_millis(500);

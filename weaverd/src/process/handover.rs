@@ -4,11 +4,12 @@
 //! themselves can swap in under half that by yielding it, so the agent yields a few times before
 //! it traps. On a busy core a yield gives a whole time slice away; then both fall back to traps.
 
+use std::time::{Duration, Instant};
+
 use super::{Parked, Process, Stop};
 use crate::error::Result;
 use crate::sys::Event;
 use crate::sys::abi::HANDOVER_YIELDS;
-use std::time::{Duration, Instant};
 
 /// A swap that takes longer met other work, or was a run so long that a trap would not matter.
 const LONGEST_SWAP: Duration = Duration::from_micros(700);

@@ -1,17 +1,19 @@
 //! What running an ELF file needs to know of it: its segments and a few of its symbols.
 
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, LittleEndian as LE, Object, ObjectSymbol, elf};
+
 use super::agent;
 use super::roles::Roles;
 use crate::address::Module;
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::PAGE;
 use crate::sys::map_file;
-use memmap2::Mmap;
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, LittleEndian as LE, Object, ObjectSymbol, elf};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 
 pub type Elf<'a> = ElfFile64<'a, LE>;
 

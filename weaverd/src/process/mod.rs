@@ -14,9 +14,16 @@ mod spawners;
 pub mod translate;
 mod watchdog;
 
+use std::rc::Rc;
+use std::time::Instant;
+
+use children::Children;
 pub use children::Inheritance;
 pub use image::{Image, Loaded};
+use libc::{c_long, user_regs_struct};
+use rewind::Pages;
 pub use rewind::Zygote;
+use watchdog::Watchdog;
 pub use watchdog::{interrupt, interrupted};
 
 use crate::address::Registers;
@@ -24,12 +31,6 @@ use crate::error::{Error, Result};
 use crate::sys::abi::layout::PAGE;
 use crate::sys::abi::{command, quick_calls, reason};
 use crate::sys::{Event, Shared, Tracee};
-use children::Children;
-use libc::{c_long, user_regs_struct};
-use rewind::Pages;
-use std::rc::Rc;
-use std::time::Instant;
-use watchdog::Watchdog;
 
 /// A `siginfo_t`.
 pub type SignalInfo = [u8; 128];

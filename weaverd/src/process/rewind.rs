@@ -1,18 +1,20 @@
 //! Snapshots, and the two ways back to one: restoring the dirty pages, or forking afresh.
 
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use rangemap::{RangeMap, RangeSet};
+use rustc_hash::FxHashSet;
+
 use super::boot::mappings;
 use super::{Parked, Process};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::*;
 use crate::sys::abi::{command, reason};
 use crate::sys::{Event, Tracee};
-use rangemap::{RangeMap, RangeSet};
-use rustc_hash::FxHashSet;
-use std::fs::File;
-use std::hash::{Hash, Hasher};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::rc::Rc;
 
 /// Past this, copying pages back is no quicker than a fork.
 const MOST_DIRTY_PAGES: usize = 4096;

@@ -3,13 +3,14 @@
 //! None of this is needed for a right verdict. It keeps the bookkeeping of thread start-up and
 //! join, which races harmlessly in every program, from multiplying the interleavings.
 
-use super::image::Elf;
-use super::spawners::{Spawners, is_c_spawner, is_rust_spawner};
-use object::Object;
-use object::{ObjectSymbol, SymbolFlags, elf};
+use std::ops::Range;
+
+use object::{Object, ObjectSymbol, SymbolFlags, elf};
 use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::ops::Range;
+
+use super::image::Elf;
+use super::spawners::{Spawners, is_c_spawner, is_rust_spawner};
 
 /// What a call of a function means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

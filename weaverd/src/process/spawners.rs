@@ -4,9 +4,10 @@
 //! nearly always private. The exception is a function that lends its locals to a thread that it
 //! starts and goes on using them, as optimised code does through the stack pointer.
 
-use super::image::Elf;
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashSet;
+
+use super::image::Elf;
 
 const STUB_BYTES: u64 = 8;
 

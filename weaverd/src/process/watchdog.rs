@@ -3,12 +3,13 @@
 //! Translated code stops often enough for the engine to notice that its time is up. Untranslated
 //! code and blocked system calls do not, so a process that overstays is killed.
 
-use crossbeam_channel::{RecvTimeoutError, Sender};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, gettid};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, gettid};
 
 const PATROL: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_millis(300);

@@ -65,7 +65,7 @@ fn finding(finding: &Finding) -> Value {
         rows.push(json!({
             "thread": row.thread,
             "kind": kind_name(row.kind),
-        "focus": row.events.iter().map(|event| event.focus).max(),
+            "focus": row.events.iter().map(|event| event.focus).max(),
             "actions": actions.collect::<Value>(),
             "frames": row.frames.iter().map(&mut frame).collect::<Value>(),
         }));

@@ -23,13 +23,23 @@ pub struct Outputs {
 
 /// A report that could not be written.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot write {path:?}: {error}; give {option} a file in a folder that exists and is writable"
-)]
+#[error("cannot write {path:?}: {error}; {}", self.remedy())]
 pub struct WriteError {
     option: &'static str,
     path: PathBuf,
     error: io::Error,
+}
+
+impl WriteError {
+    fn remedy(&self) -> String {
+        let option = self.option;
+        match self.error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                format!("free some space, or give {option} a file on another disk")
+            }
+            _ => format!("give {option} a file in a folder that exists and is writable"),
+        }
+    }
 }
 
 impl Outputs {
@@ -68,7 +78,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(&path));
     // The temporary file's name would only confuse.
     let mut file = file.map_err(|error| io::Error::from(error.kind()))?;
-    file.write_all(bytes)?;
+    file.as_file_mut().write_all(bytes)?;
     file.persist(path)?;
     Ok(())
 }

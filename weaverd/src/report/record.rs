@@ -120,7 +120,7 @@ impl Record {
             Status::Skipped(reason) | Status::Error(reason) => reason.clone(),
             Status::Failed(finding) => {
                 let mut summary = finding.verdict.name().to_owned();
-                if finding.token.is_some() {
+                if searched || !finding.events.is_empty() {
                     summary +=
                         &format!(" with {}", count(finding.preemptions as u64, "preemption"));
                 }

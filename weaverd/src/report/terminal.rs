@@ -13,6 +13,8 @@ const HEIGHT: usize = 60;
 /// The trace keeps this many lines, however long the rest is.
 const MIN_TRACE: usize = 16;
 const MAX_MESSAGE: usize = 8;
+/// How many different things the threads that have one stack are said to wait for.
+const MAX_CAPTIONS: usize = 8;
 const MAX_OUTPUT: usize = 20;
 
 /// A record's report, ending in a newline. A quiet pass takes one line.
@@ -97,11 +99,16 @@ fn stacks(finding: &Finding, style: Style) -> Vec<String> {
     let depth = (12 / groups.len().max(1)).clamp(2, 5);
     let mut lines = Vec::new();
     for group in groups {
-        for alike in group.chunk_by(|a, b| a.caption == b.caption) {
+        let mut captions = group.chunk_by(|a, b| a.caption == b.caption);
+        for alike in captions.by_ref().take(MAX_CAPTIONS) {
             let threads: Vec<_> = alike.iter().map(|stack| finding.thread(stack.thread)).collect();
             let each = if threads.len() > 1 { "each of " } else { "" };
             let caption = format!("{each}{} {}", list(&threads), alike[0].caption);
             lines.extend(wrap(&caption, WIDTH).iter().map(|line| style.paint(Ink::Bold, line)));
+        }
+        if let others @ 1.. = captions.flatten().count() {
+            lines
+                .push(style.paint(Ink::Dim, &format!("⋮ {}", count(others as u64, "more thread"))));
         }
         // The outermost frame is the caller's own code, however deep a library goes.
         let frames = &group[0].frames;

@@ -1,8 +1,9 @@
 //! Finds the races of a trace: conflicting steps that could have come in the other order.
 
+use std::ops::Range;
+
 use super::footprint::{LONGEST_ACCESS, Touch, shared_touches};
 use super::{Step, StepKind, ThreadId, Trace};
-use std::ops::Range;
 
 /// Past this many clock entries, a trace is not worth analysing.
 const MOST_CLOCK_ENTRIES: usize = 16 << 20;

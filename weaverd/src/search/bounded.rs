@@ -2,13 +2,14 @@
 //! preemption, then every one with one, and so on. It reduces nothing, so it is also the reference
 //! that reduction is tested against.
 
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
 use super::{
     Analysis, Claim, Detail, Follow, Grant, Profile, Readiness, Scheduler, Segment, Shard, Step,
     StepKind, Strategy, ThreadId, Trace, Until, View,
 };
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::time::Duration;
 
 const MOST_QUEUED: usize = 1 << 20;
 

@@ -1,11 +1,13 @@
 //! The executions that one execution suggests.
 
-use super::history::{History, Place, hash};
-use super::{Analysis, Step, StepKind, ThreadId, Trace};
-use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::history::{History, Place, hash};
+use super::{Analysis, Step, StepKind, ThreadId, Trace};
 
 const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
 /// How soon a thread that finds a lock taken starts to spin or sleep.

@@ -1,7 +1,8 @@
 //! Follows a list of segments: all of a replay, or the start of a planned execution.
 
-use super::{Detail, Grant, Readiness, Scheduler, Segment, Until, View};
 use std::time::Duration;
+
+use super::{Detail, Grant, Readiness, Scheduler, Segment, Until, View};
 
 /// Follows segments as far as they apply, and then leaves the choice to someone else.
 #[derive(Clone, Default)]

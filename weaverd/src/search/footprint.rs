@@ -1,8 +1,10 @@
 //! The memory that steps touch, and which of it threads share.
 
-use super::{Step, StepKind, ThreadId};
-use rustc_hash::FxHashMap;
 use std::hash::BuildHasher;
+
+use rustc_hash::FxHashMap;
+
+use super::{Step, StepKind, ThreadId};
 
 const LINE_BYTES: u64 = 64;
 /// How much of a bulk access is compared with others.

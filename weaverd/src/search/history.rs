@@ -1,8 +1,9 @@
 //! The causal skeleton of an execution: enough to rerun any part of it, and to tell whether
 //! another execution contains that part.
 
-use super::{Analysis, Segment, ThreadId, Trace};
 use std::hash::BuildHasher;
+
+use super::{Analysis, Segment, ThreadId, Trace};
 
 /// A step, as its thread and how many steps that thread took before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

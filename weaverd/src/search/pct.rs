@@ -1,9 +1,10 @@
 //! PCT (Burckhardt and others, ASPLOS 2010): random priorities, and a few random steps at which
 //! the running thread drops to the bottom. Only steps on contended memory are counted.
 
+use std::time::Duration;
+
 use super::priorities::Priorities;
 use super::{Detail, Grant, Profile, Scheduler, Strategy, Until, View};
-use std::time::Duration;
 
 /// How many change points an execution has. Most bugs need one or two.
 const CHANGE_POINTS: [usize; 8] = [1, 2, 2, 2, 3, 3, 4, 6];

@@ -1,12 +1,13 @@
 //! The strategies by name, and the default mix of them.
 
+use std::fmt;
+use std::str::FromStr;
+
 use super::bounded::Bounded;
 use super::pct::Pct;
 use super::reversal::Reversal;
 use super::walk::Walk;
 use super::{Analysis, Claim, Detail, Grant, Profile, Scheduler, Strategy, Trace, View};
-use std::fmt;
-use std::str::FromStr;
 
 /// How many executions reversal has to itself. Most bugs and most small tests end within them.
 const HEAD_START: u64 = 24;

@@ -1,7 +1,8 @@
 //! What executions have shown of a program, for the strategies that choose at random.
 
-use super::{StepKind, Trace};
 use std::hash::BuildHasher;
+
+use super::{StepKind, Trace};
 
 /// How many classes contended addresses are spread over. Class 0 is for all others.
 const CLASSES: u64 = 127;

@@ -5,6 +5,13 @@
 //! steps has been run. A reversal that some execution already contains is skipped. Because the
 //! order of work is free, it can be the order most likely to find a bug.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::candidate::{Candidate, candidates, waits_at};
 use super::history::{History, hash};
 use super::priorities::Priorities;
@@ -12,11 +19,6 @@ use super::{
     Analysis, Claim, Follow, Grant, Profile, Scheduler, Shard, Strategy, ThreadId, Trace, Until,
     View,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::rc::Rc;
-use std::time::Duration;
 
 /// Past these the space is taken to be inexhaustible, and only the most promising work is kept.
 const MOST_HISTORY_BYTES: usize = 24 << 20;

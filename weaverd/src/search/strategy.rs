@@ -1,7 +1,8 @@
 //! The one question that every strategy answers: which thread runs, and until what?
 
-use super::{ThreadId, Trace};
 use std::time::Duration;
+
+use super::{ThreadId, Trace};
 
 /// Whether a thread can be chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +71,8 @@ impl Grant {
 pub struct View<'a> {
     /// Each thread's readiness.
     pub threads: &'a [Readiness],
+    /// The threads that have not exited, in order.
+    pub live: &'a [ThreadId],
     /// The thread that ran last.
     pub last: ThreadId,
     /// How many of the steps that its grant counted it took.
@@ -93,9 +96,9 @@ impl View<'_> {
         if stall == weaver::protocol::SUSPENSION { stall } else { stall.min(self.stall_left) }
     }
 
-    /// The threads whose readiness passes `test`.
+    /// The live threads whose readiness passes `test`.
     pub fn those(&self, test: impl Fn(Readiness) -> bool) -> impl Iterator<Item = ThreadId> {
-        (0..self.threads.len() as u16).map(ThreadId).filter(move |thread| test(self.of(*thread)))
+        self.live.iter().copied().filter(move |thread| test(self.of(*thread)))
     }
 
     /// The default policy: the last thread goes on if it can, and otherwise the next in turn.

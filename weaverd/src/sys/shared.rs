@@ -1,13 +1,15 @@
 //! The memory that weaverd shares with a subject.
 
+use std::fs::File;
+use std::{io, slice};
+
+use memmap2::MmapRaw;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
 use super::abi::layout::{
     CODE, CONTEXTS, CONTROL, LOG, LOG_END, MAX_THREADS, SHADOW, SHARED, SHARED_END,
 };
 use super::abi::{Context, Control, Record};
-use memmap2::MmapRaw;
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use std::fs::File;
-use std::{io, slice};
 
 const _: () = assert!(CONTEXTS + (MAX_THREADS * size_of::<Context>()) as u64 <= CODE);
 

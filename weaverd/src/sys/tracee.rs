@@ -1,11 +1,5 @@
 //! Traced processes: launching, resuming, waiting, registers and memory.
 
-use libc::{c_int, user_regs_struct};
-use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
-use nix::sys::{prctl, ptrace};
-use nix::unistd::Pid;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::marker::PhantomData;
@@ -14,6 +8,13 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use libc::{c_int, user_regs_struct};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::sys::{prctl, ptrace};
+use nix::unistd::Pid;
 
 /// What a traced process reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

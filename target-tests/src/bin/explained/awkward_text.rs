@@ -1,7 +1,8 @@
 //! Puts markup, quotes, control bytes and invalid UTF-8 wherever a report shows a program's words.
 
 use std::io::{Write, stderr};
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 static COUNT: AtomicU32 = AtomicU32::new(0);

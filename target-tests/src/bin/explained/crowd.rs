@@ -1,6 +1,7 @@
 //! Twenty threads draw tickets without a lock.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 static NEXT_TICKET: AtomicU32 = AtomicU32::new(0);

@@ -1,7 +1,8 @@
 //! A shared box that is freed while another thread still has its address.
 
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 struct Config {

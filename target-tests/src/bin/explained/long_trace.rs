@@ -1,6 +1,7 @@
 //! Fails after more than 100,000 shared steps.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 static HITS: AtomicU32 = AtomicU32::new(0);

@@ -1,6 +1,7 @@
 //! Two deposits read the same balance.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 struct Account {

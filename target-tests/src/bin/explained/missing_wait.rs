@@ -1,6 +1,7 @@
 //! A result is read without waiting for it, which fails with no preemption at all.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 static READY: AtomicBool = AtomicBool::new(false);

@@ -1,7 +1,7 @@
 //! Follows one traced test or program to its end, and makes its record.
 
 mod paste;
-mod position;
+mod search_index;
 mod searches;
 mod trials;
 
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use weaver::protocol::{SearchRequest, decode, encode};
 
-pub(super) use self::position::Position;
+pub(super) use self::search_index::SearchIndex;
 use super::{Error, Job, Result, say};
 use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
@@ -34,7 +34,7 @@ pub(super) struct Run<'j> {
     /// The sum of the searches so far. Its status is that of the latest to fail.
     record: Record,
     /// The search in hand, or else the latest.
-    position: Option<Position>,
+    index: Option<SearchIndex>,
     /// How many scenarios linearizability checks have searched.
     scenarios: u64,
     started: Instant,
@@ -55,7 +55,7 @@ impl<'j> Run<'j> {
             job,
             subject,
             record,
-            position: None,
+            index: None,
             scenarios: 0,
             started,
             resumed: started,
@@ -73,7 +73,7 @@ impl<'j> Run<'j> {
                 Pause::Search(request) => (decode(&request)?, false),
             };
             let trial = request.kind.trial().map_or(0, |trial| trial.number);
-            self.position = Some(Position::after(self.position, trial));
+            self.index = Some(SearchIndex::after(self.index, trial));
             let last = whole_program || (self.replayed().is_some() && !self.job.served);
             if last {
                 // Whatever failed earlier, the test expected it to.
@@ -92,7 +92,7 @@ impl<'j> Run<'j> {
             }
 
             self.resumed = Instant::now();
-            self.subject.conclude(encode(&result).as_bytes())?;
+            self.subject.conclude(encode(&result).as_bytes());
         }
     }
 
@@ -108,7 +108,7 @@ impl<'j> Run<'j> {
     /// The harness decides whether a test passed, since a test may expect a search to fail.
     fn end(&mut self, execution: &Execution) -> Result<Next> {
         let sought = self.job.replay.as_ref().map(|replay| replay.token.search);
-        if sought.is_some_and(|search| search != Position::END.number()) && !self.job.served {
+        if sought.is_some_and(|search| search != SearchIndex::END.number()) && !self.job.served {
             return Err(Error::SearchNotReached);
         }
         if interrupted() || execution.outcome == Outcome::Abandoned {
@@ -118,7 +118,7 @@ impl<'j> Run<'j> {
         if let Some((_, reason)) = output.rsplit_once("error: Weaver could not run a test: ") {
             return Err(Error::Client(reason.trim_end().into()));
         }
-        if self.position.is_none() {
+        if self.index.is_none() {
             let searched = self.job.whole_program && sought.is_none();
             self.record.covered =
                 Covered { executions: 1, distinct: 1, threads: 1, searched, ..Covered::default() };
@@ -138,15 +138,19 @@ impl<'j> Run<'j> {
                 say(&output);
             }
         } else if !repeats_report {
-            // No choice led here, so the token holds only the seed.
-            let schedule = Schedule { seed: execution.schedule.seed, ..Schedule::default() };
-            let token = Token { schedule, search: Position::END.number(), ..Token::default() };
+            let token = self.seed_token(SearchIndex::END.number());
             let mut finding = Finding { token: Some(token), ..explain::unsearched(execution) };
             self.add_commands(&mut finding, false);
             self.record.status = Status::Failed(Box::new(finding));
             self.found = Some(Instant::now());
         }
         Ok(Next::Ended)
+    }
+
+    /// The token of a failure that no choice of Weaver's led to. It holds only the seed.
+    fn seed_token(&self, search: u32) -> Token {
+        let schedule = Schedule { seed: self.job.launch().seed, ..Schedule::default() };
+        Token { schedule, search, ..Token::default() }
     }
 
     /// Completes a finding's token with how to launch the subject, and says how to replay it.
@@ -159,7 +163,7 @@ impl<'j> Run<'j> {
 
     /// The number that tokens give the search in hand.
     fn number(&self) -> u32 {
-        self.position.unwrap_or_default().number()
+        self.index.unwrap_or_default().number()
     }
 
     /// Adds one search's coverage to the record's.

@@ -67,7 +67,7 @@ impl<'j> Run<'j> {
                 if let Some(trial) = trial {
                     let package = self.job.invocation.package();
                     trials::describe(&mut finding, trial, &result.panics, &package);
-                } else if self.job.flags.save {
+                } else if self.job.flags.save && request.kind == SearchKind::Explore {
                     finding.notes.extend(self.save(&finding));
                 }
                 result.failure = Some(finding.verdict.name().into());
@@ -101,8 +101,8 @@ impl<'j> Run<'j> {
             _ => Vec::new(),
         };
         // A replay must reach its trial, however long the way there takes this time.
-        let position = self.position.unwrap_or_default();
-        let free = self.job.replay.as_ref().is_some_and(|r| position.leads_to(r.token.search));
+        let index = self.index.unwrap_or_default();
+        let free = self.job.replay.as_ref().is_some_and(|r| index.leads_to(r.token.search));
         Ok(SearchResult {
             executions,
             seconds,
@@ -127,7 +127,7 @@ impl<'j> Run<'j> {
     fn explain(&mut self, failure: Execution, trial: Option<&Trial>) -> Result<report::Finding> {
         // Shrinking could keep a suspension's mark and lose the wait that it stands for.
         let shrink = self.replayed().is_none() && !trial.is_some_and(|trial| trial.suspend);
-        let how = explain::Options { search: self.number(), shrink, ..Default::default() };
+        let how = explain::Options { search: self.number(), shrink };
         Ok(explain::explain(&mut self.subject, failure, &how)?)
     }
 
@@ -155,15 +155,15 @@ impl<'j> Run<'j> {
             jobs: flags.jobs.or(source.jobs),
             strategy,
             shard: flags.shard.as_ref().map(|given| given.value).unwrap_or_default(),
-            ..SearchOptions::default()
         })
     }
 
     /// Runs the saved schedules, and then searches.
     fn explore(&mut self, options: &SearchOptions) -> Result<Found> {
         let tokens = RegressionFile::load(&self.job.regression_file())?.tokens(&self.job.key());
-        let how = explain::Options { search: self.number(), ..Default::default() };
-        let saved = explain::run_saved(&mut self.subject, &tokens, &how)?;
+
+        let number = self.number();
+        let saved = explain::run_saved(&mut self.subject, &tokens, number)?;
         if saved.failure.is_some() {
             let covered =
                 Covered { executions: saved.executions, searched: true, ..Covered::default() };
@@ -204,7 +204,10 @@ impl<'j> Run<'j> {
 
     fn direct(&mut self, plan: &str) -> Result<Found> {
         let served = crate::direct::serve(&mut self.subject, plan)?;
-        let (failure, finding) = served.failure.unzip();
+        let (failure, mut finding) = served.failure.unzip();
+        if let Some(finding) = &mut finding {
+            finding.token = Some(self.seed_token(self.number()));
+        }
         let (executions, complete) = (served.runs, failure.is_none());
         Ok(Found {
             covered: Covered { executions, distinct: executions, complete, ..Covered::default() },

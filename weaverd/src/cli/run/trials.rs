@@ -30,7 +30,6 @@ pub(super) fn run(subject: &mut Subject, trial: &Trial, check: &SearchOptions) -
         jobs: Some(1),
         strategy: check.strategy,
         shard: if trial.stage == Stage::Hunt { check.shard } else { Default::default() },
-        ..SearchOptions::default()
     };
     Ok(engine::search(subject, &options, &mut |_| {})?.into())
 }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{FlowControl, MemorySize, Mnemonic, OpKind};
 
-use super::callee::{Callee, Operand};
+use super::callee::Callee;
 use super::flow::{Flow, Node};
 use super::line_table::{Line, LineTable, file_index};
-use super::{Catalog, CopyId, Extent, Looper, Region};
+use super::unrolled::Looper;
+use super::{Catalog, CopyId, Extent, Region};
 use crate::address::FileAddress;
-use crate::debuginfo::Location;
+use crate::debuginfo::{Location, Operand};
 
 /// One call in the source.
 #[derive(Clone, Copy)]
@@ -25,6 +26,12 @@ struct Origin {
     /// Code inlined from a callee has the line of the call.
     line: Option<Line>,
     inlined: Option<CopyId>,
+}
+
+/// The instructions of one run through a function, and those at which it may begin.
+struct Span {
+    entries: BTreeSet<usize>,
+    inside: BTreeSet<usize>,
 }
 
 /// The instructions of one copy, with those of the callees inlined in it.
@@ -125,10 +132,44 @@ impl<'a> Body<'a> {
         self.table.location(self.origins.values().filter_map(|origin| origin.line).max()?)
     }
 
-    /// From the first of a copy's instructions to the last, which the optimiser mixes with others.
+    /// The region of a copy, which is entered once for each round of a caller's unrolled loop.
     fn region(&self, copy: CopyId) -> Region {
-        let flow = self.flow;
-        let own = self.without_strays(self.instructions(copy));
+        let (flow, own) = (self.flow, self.instructions(copy));
+        let mut region = Region::new(self.table.location(self.catalog.call_line(copy)));
+        region.ranges = self.catalog.ranges(copy);
+        let firsts = self.span(own.clone()).entries;
+        let mut heads = BTreeSet::new();
+        if self.catalog.inlined_in(copy).is_some() {
+            for round in self.catalog.later_rounds(self.copy, firsts, &own) {
+                match self.catalog.looper(copy, &flow.nodes[round]) {
+                    Looper::Itself => {}
+                    Looper::Caller => drop(heads.insert(round)),
+                    Looper::Unknown => region.blurs.push(flow.nodes[round].address()),
+                }
+            }
+        }
+        let later = heads.iter().map(|head| {
+            &flow.spread([*head], |from| flow.onward(from).filter(|to| !heads.contains(to))) & &own
+        });
+        let mut rounds: Vec<BTreeSet<usize>> = later.collect();
+        rounds.push(rounds.iter().fold(own.clone(), |first, later| &first - later));
+        for Span { entries, inside } in rounds.into_iter().map(|round| self.span(round)) {
+            region.entries.extend(entries.iter().map(|index| flow.nodes[*index].address()));
+            for node in inside.iter().map(|index| &flow.nodes[*index]) {
+                let leaves = node.next.iter().filter(|next| !inside.contains(next));
+                region.exits.extend(leaves.map(|next| flow.nodes[*next].address()));
+                region.returns.extend(node.is_return().then(|| node.address()));
+                region.tail_calls.extend(node.is_tail_call().then(|| node.address()));
+            }
+        }
+        region.exits.sort();
+        region.exits.dedup();
+        region
+    }
+
+    /// From the first of some instructions to the last, which the optimiser mixes with others.
+    fn span(&self, own: BTreeSet<usize>) -> Span {
+        let (flow, own) = (self.flow, self.without_strays(own));
         let (onward, backward) = (|from| flow.onward(from), |to| flow.backward(to));
         let after = flow.spread(own.iter().copied(), onward);
         let is_entry =
@@ -136,28 +177,8 @@ impl<'a> Body<'a> {
         // A loop that goes back to any other of its instructions is its own, not its caller's.
         let own_loops =
             own.iter().filter(|it| !is_entry(it)).flat_map(|it| &flow.nodes[*it].previous);
-        let before = flow.spread(own.iter().chain(own_loops).copied(), backward);
-        let inside: BTreeSet<usize> = after.intersection(&before).copied().collect();
-        let entries: BTreeSet<usize> = inside.iter().copied().filter(is_entry).collect();
-
-        let mut region = Region::new(self.table.location(self.catalog.call_line(copy)));
-        region.ranges = self.catalog.ranges(copy);
-        region.entries = entries.iter().map(|index| flow.nodes[*index].address()).collect();
-        for node in inside.iter().map(|index| &flow.nodes[*index]) {
-            let leaves = node.next.iter().filter(|next| !inside.contains(next));
-            region.exits.extend(leaves.map(|next| flow.nodes[*next].address()));
-            region.exits.extend(node.is_return().then(|| node.address()));
-            region.tail_calls.extend(node.is_tail_call().then(|| node.address()));
-        }
-        if self.catalog.inlined_in(copy).is_some() {
-            let rounds = self.catalog.later_rounds(self.copy, entries, &own).into_iter();
-            let rounds = rounds.map(|index| &flow.nodes[index]);
-            region.rounds =
-                rounds.map(|node| (node.address(), self.catalog.looper(copy, node))).collect();
-        }
-        region.exits.sort();
-        region.exits.dedup();
-        region
+        let inside = &after & &flow.spread(own.iter().chain(own_loops).copied(), backward);
+        Span { entries: inside.iter().copied().filter(is_entry).collect(), inside }
     }
 
     /// Leaves out arithmetic that was moved past a neighbouring statement's effects. Otherwise the

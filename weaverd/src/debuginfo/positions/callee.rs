@@ -1,13 +1,13 @@
 //! Finds what a call instruction calls. rustc describes no call sites, so this reads the code.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
 use super::Catalog;
 use super::matching::Signature;
 use super::name::Name;
-use crate::address::{FileAddress, Registers};
+use crate::address::FileAddress;
 use crate::debuginfo::{DebugFile, Die, demangle};
 
 /// Where a call goes.
@@ -176,53 +176,4 @@ fn mentions_guard(name: &Name) -> bool {
         (ident.ends_with("Guard") && (ident.contains("Mutex") || ident.contains("Lock")))
             || (ident != "&" && segment.arguments.iter().any(mentions_guard))
     })
-}
-
-/// An instruction's register or memory operand, to be read when a thread is about to run it.
-#[derive(Clone, Copy, Debug)]
-pub struct Operand {
-    pub(super) instruction: Instruction,
-    pub(super) index: u32,
-}
-
-/// What an [`Operand`] comes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Evaluated {
-    /// The contents of a register.
-    Value(u64),
-    /// A run-time address.
-    Address(u64),
-}
-
-impl Operand {
-    /// What a memory operand adds to its base.
-    pub fn displacement(&self) -> u64 {
-        self.instruction.memory_displacement64()
-    }
-
-    /// Evaluates it in a thread stopped at the instruction.
-    pub fn evaluate(&self, registers: &Registers) -> Option<Evaluated> {
-        let instruction = &self.instruction;
-        if instruction.op_kind(self.index) == OpKind::Register {
-            return value(registers, instruction.op_register(self.index)).map(Evaluated::Value);
-        }
-        let bias = if instruction.is_ip_rel_memory_operand() {
-            registers.rip.wrapping_sub(instruction.ip())
-        } else {
-            0
-        };
-        let address = instruction.virtual_address(self.index, 0, |it, _, _| value(registers, it));
-        Some(Evaluated::Address(address?.wrapping_add(bias)))
-    }
-}
-
-fn value(registers: &Registers, register: Register) -> Option<u64> {
-    let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = *registers;
-    let Registers { r8, r9, r10, r11, r12, r13, r14, r15, .. } = *registers;
-    let general = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
-    match register {
-        Register::FS => Some(registers.fs_base),
-        _ if register.is_segment_register() => Some(0),
-        _ => register.is_gpr64().then(|| general[register.number()]),
-    }
 }

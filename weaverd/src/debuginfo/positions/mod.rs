@@ -18,15 +18,13 @@ mod unrolled;
 
 use std::ops::Range;
 
-pub use callee::{Evaluated, Operand};
 pub use catalog::{Catalog, CopyId};
 pub use error::PositionError;
 pub use lookup::is_dependency;
 pub use resolve::Grain;
-pub use unrolled::Looper;
 
 use crate::address::FileAddress;
-use crate::debuginfo::Location;
+use crate::debuginfo::{Location, Operand};
 
 /// The stops in one copy of a function.
 #[derive(Clone, Debug)]
@@ -79,8 +77,10 @@ pub struct Region {
     pub entries: Vec<FileAddress>,
     /// A thread at one of these has left it, if it was inside.
     pub exits: Vec<FileAddress>,
-    /// Where its first effect comes again in an unrolled loop, and whose loop that is.
-    pub rounds: Vec<(FileAddress, Looper)>,
+    /// Its own last instructions. A thread at one of these is about to leave.
+    pub returns: Vec<FileAddress>,
+    /// Where an unrolled loop goes round, if nothing says whether that begins the region anew.
+    pub blurs: Vec<FileAddress>,
     /// Jumps to other functions. A thread that takes one leaves when that function returns.
     pub tail_calls: Vec<FileAddress>,
     /// For a call through a pointer, that pointer, at the entry.
@@ -114,7 +114,8 @@ impl Region {
             ranges: Vec::new(),
             entries: Vec::new(),
             exits: Vec::new(),
-            rounds: Vec::new(),
+            returns: Vec::new(),
+            blurs: Vec::new(),
             tail_calls: Vec::new(),
             pointer: None,
             state: None,

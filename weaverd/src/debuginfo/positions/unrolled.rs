@@ -15,7 +15,7 @@ const ITERATOR: &str = "iter";
 
 /// Whose loop repeats the first thing that an inlined function does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Looper {
+pub(super) enum Looper {
     /// The function's own, so the rounds are parts of one call.
     Itself,
     /// A caller's, so each round is a call.

@@ -1,12 +1,13 @@
 //! Requests from `weaver-client`, which arrive as writes to its channel.
 
+use weaver::protocol::{CHANNEL_FD, Op};
+
 use super::{Call, Done};
 use crate::engine::machine::Phase;
 use crate::engine::run::Halt;
 use crate::engine::{Error, Machine, Outcome, Result, Wait};
 use crate::search::ThreadId;
 use crate::sys::abi::CHANNEL;
-use weaver::protocol::{CHANNEL_FD, Op};
 
 const _: () = assert!(CHANNEL == CHANNEL_FD as u64);
 

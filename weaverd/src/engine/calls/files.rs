@@ -1,5 +1,10 @@
 //! Calls that the kernel carries out, and what the model must note of them.
 
+use std::ops::RangeInclusive;
+use std::os::unix::fs::FileTypeExt;
+
+use libc::*;
+
 use super::table::{self, Footprint};
 use super::time::MICROS;
 use super::{Call, Done};
@@ -7,9 +12,6 @@ use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::{Descriptor, Kind};
 use crate::model::timers::TimerId;
 use crate::sys::abi::layout::SCRATCH;
-use libc::*;
-use std::ops::RangeInclusive;
-use std::os::unix::fs::FileTypeExt;
 
 impl Machine {
     pub(super) fn file_call(&mut self, mut call: Call, footprint: Footprint) -> Result<Done> {

@@ -1,9 +1,10 @@
 //! `futex`, emulated so that who is blocked is known exactly.
 
+use libc::*;
+
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
 use crate::search::ThreadId;
-use libc::*;
 
 impl Machine {
     /// A wait whose word has changed never gets here: that is a quick call.

@@ -1,13 +1,14 @@
 //! Calls that wait on descriptors. Each is tried without blocking; if it would have blocked, the
 //! thread waits in the model and makes the call again when a descriptor is ready.
 
+use libc::*;
+
 use super::time::{MICROS, NANOS, split};
 use super::{Call, Done, table};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::Unfinished;
 use crate::model::descriptors::Kind;
 use crate::sys::abi::layout::SCRATCH;
-use libc::*;
 
 /// How much output is kept from its start, and from its end.
 const KEPT_OUTPUT: usize = 256 << 10;

@@ -1,14 +1,16 @@
 //! Memory mappings. Anonymous ones come from a reserve and mostly need no real call, so that an
 //! execution that starts threads can still be rewound in place.
 
+use std::ops::Range;
+
+use libc::*;
+
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
 use crate::process::{Image, Loaded};
 use crate::sys::abi::layout::{
     BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
 };
-use libc::*;
-use std::ops::Range;
 
 /// How much unmapped memory the kernel may go on holding.
 const MOST_UNRELEASED: u64 = 64 << 20;

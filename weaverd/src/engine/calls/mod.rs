@@ -14,6 +14,8 @@ mod threads;
 mod time;
 
 pub(super) use io::append_output;
+use libc::c_long;
+use table::Footprint;
 pub(super) use table::{flags_of_calls, step_kind};
 
 use super::machine::{Machine, Phase};
@@ -22,8 +24,6 @@ use super::{Error, Outcome, Result};
 use crate::process::translate::Position;
 use crate::search::ThreadId;
 use crate::sys::abi::flag;
-use libc::c_long;
-use table::Footprint;
 
 const SYSCALL_BYTES: u64 = 2;
 
@@ -110,8 +110,6 @@ impl Machine {
     }
 
     fn dispatch(&mut self, call: Call) -> Result<Done> {
-        use libc::*;
-        let first = call.arguments[0];
         if self.is_for_client(call) {
             return self.client_call(call);
         }
@@ -127,42 +125,12 @@ impl Machine {
         }
         self.process.tainted |= matches!(footprint, Footprint::Process | Footprint::Unknown);
         self.scratch.prepare_for(footprint >= Footprint::Shared)?;
-        match call.number {
-            SYS_futex => self.futex(call),
-            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_call(call),
-            SYS_exit => self.exit_thread(call),
-            SYS_exit_group => Ok(Done::Halts(Halt::Ended(Outcome::of_exit(first as i32)))),
-            SYS_execve | SYS_execveat => self.execute_call(call),
-            SYS_wait4 | SYS_waitid => self.wait_for_child(call),
-            SYS_set_tid_address | SYS_arch_prctl | SYS_prctl | SYS_getrandom | SYS_getcpu => {
-                self.thread_call(call)
-            }
-            SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk => {
-                self.memory_call(call)
-            }
-            SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm | SYS_setitimer | SYS_getitimer
-            | SYS_timerfd_create | SYS_timerfd_settime | SYS_timerfd_gettime => {
-                self.time_call(call)
-            }
-            SYS_rt_sigaction
-            | SYS_rt_sigreturn
-            | SYS_rt_sigpending
-            | SYS_rt_sigsuspend
-            | SYS_rt_sigtimedwait
-            | SYS_pause
-            | SYS_kill
-            | SYS_tkill
-            | SYS_tgkill
-            | SYS_rt_sigqueueinfo
-            | SYS_rt_tgsigqueueinfo => self.signal_call(call),
-            SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait
-            | SYS_epoll_pwait2 => self.multiplex(call),
-            // With one thread running at a time, every instruction is a barrier.
-            SYS_membarrier => Ok(Done::Returns(if first == 0 { 0x7f } else { 0 })),
-            number if table::is_uncontrollable(number) => {
+        match (emulation(call.number), call.number) {
+            (Some(emulate), _) => emulate(self, call),
+            (_, number) if table::is_uncontrollable(number) => {
                 Err(self.unsupported(call.thread, format!("the system call {}", name(number))))
             }
-            number if table::direction(number).is_some() => self.transfer(call),
+            (_, number) if table::direction(number).is_some() => self.transfer(call),
             _ => self.file_call(call, footprint),
         }
     }
@@ -188,6 +156,49 @@ impl Machine {
         bytes.truncate(bytes[..readable].iter().take_while(|byte| **byte != 0).count());
         bytes
     }
+}
+
+type Emulation = fn(&mut Machine, Call) -> Result<Done>;
+
+/// What carries out a call in place of the kernel, if anything does.
+fn emulation(number: c_long) -> Option<Emulation> {
+    use libc::*;
+    Some(match number {
+        SYS_futex => Machine::futex,
+        SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => Machine::clone_call,
+        SYS_exit => Machine::exit_thread,
+        SYS_exit_group => {
+            |_, call| Ok(Done::Halts(Halt::Ended(Outcome::of_exit(call.arguments[0] as i32))))
+        }
+        SYS_execve | SYS_execveat => Machine::execute_call,
+        SYS_wait4 | SYS_waitid => Machine::wait_for_child,
+        SYS_set_tid_address | SYS_arch_prctl | SYS_prctl | SYS_getrandom | SYS_getcpu => {
+            Machine::thread_call
+        }
+        SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk => {
+            Machine::memory_call
+        }
+        SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm | SYS_setitimer | SYS_getitimer
+        | SYS_timerfd_create | SYS_timerfd_settime | SYS_timerfd_gettime => Machine::time_call,
+        SYS_rt_sigaction
+        | SYS_rt_sigreturn
+        | SYS_rt_sigpending
+        | SYS_rt_sigsuspend
+        | SYS_rt_sigtimedwait
+        | SYS_pause
+        | SYS_kill
+        | SYS_tkill
+        | SYS_tgkill
+        | SYS_rt_sigqueueinfo
+        | SYS_rt_tgsigqueueinfo => Machine::signal_call,
+        SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait
+        | SYS_epoll_pwait2 => Machine::multiplex,
+        // With one thread running at a time, every instruction is a barrier.
+        SYS_membarrier => {
+            |_, call| Ok(Done::Returns(if call.arguments[0] == 0 { 0x7f } else { 0 }))
+        }
+        _ => return None,
+    })
 }
 
 /// A system call's name.

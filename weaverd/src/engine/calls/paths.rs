@@ -1,11 +1,13 @@
 //! Calls that change files outside the subject's temporary folder.
 
-use super::{Call, table};
-use crate::engine::Machine;
-use libc::*;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use libc::*;
+
+use super::{Call, table};
+use crate::engine::Machine;
 
 const CURRENT: u64 = AT_FDCWD as u64;
 

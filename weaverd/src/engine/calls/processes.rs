@@ -1,5 +1,11 @@
 //! Starting other processes and waiting for them.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use libc::*;
+
 use super::threads::Cloning;
 use super::{Call, Done};
 use crate::engine::run::Halt;
@@ -8,10 +14,6 @@ use crate::process::{Image, Inheritance, word_bytes};
 use crate::search::ThreadId;
 use crate::sys::Event;
 use crate::sys::abi::layout::SCRATCH;
-use libc::*;
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
 
 impl Machine {
     /// The calls that make real what `thread` has only in the model.

@@ -1,11 +1,12 @@
 //! Calls that set up, send and wait for signals.
 
+use libc::*;
+
 use super::time::NANOS;
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::signals::Pending;
 use crate::search::ThreadId;
-use libc::*;
 
 const SI_TKILL: i32 = -6;
 

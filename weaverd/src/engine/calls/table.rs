@@ -1,5 +1,8 @@
 //! What kind of call each system call is.
 
+use libc::*;
+use weaver::protocol::CHANNEL_FD;
+
 use super::Call;
 use crate::engine::run::STEP;
 use crate::engine::{Machine, Result};
@@ -7,8 +10,6 @@ use crate::model::World;
 use crate::model::descriptors::Kind;
 use crate::search::StepKind;
 use crate::sys::abi::flag;
-use libc::*;
-use weaver::protocol::CHANNEL_FD;
 
 /// What a call can leave behind in the kernel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -184,43 +185,11 @@ impl Machine {
             SYS_execve if self.is_missing(first) => Footprint::Nothing,
             SYS_clone | SYS_clone3 if self.spawns_thread(call)? => Footprint::Nothing,
 
-            // Emulated, or questions that change nothing.
-            SYS_futex
-            | SYS_exit
-            | SYS_exit_group
-            | SYS_set_tid_address
-            | SYS_arch_prctl
-            | SYS_prctl
-            | SYS_getrandom
-            | SYS_getcpu
-            | SYS_mmap
-            | SYS_munmap
-            | SYS_mprotect
-            | SYS_mremap
-            | SYS_madvise
-            | SYS_brk
-            | SYS_nanosleep
-            | SYS_clock_nanosleep
-            | SYS_alarm
-            | SYS_setitimer
-            | SYS_getitimer
-            | SYS_rt_sigaction
-            | SYS_rt_sigreturn
-            | SYS_rt_sigpending
-            | SYS_rt_sigsuspend
-            | SYS_rt_sigtimedwait
-            | SYS_pause
-            | SYS_kill
-            | SYS_tkill
-            | SYS_tgkill
-            | SYS_rt_sigqueueinfo
-            | SYS_rt_tgsigqueueinfo
-            | SYS_membarrier
-            | SYS_poll
-            | SYS_ppoll
-            | SYS_select
-            | SYS_pselect6
-            | SYS_stat
+            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_execveat
+            | SYS_wait4 | SYS_waitid => Footprint::Unknown,
+
+            // Questions that change nothing.
+            SYS_stat
             | SYS_lstat
             | SYS_fstat
             | SYS_newfstatat
@@ -275,6 +244,7 @@ impl Machine {
             | SYS_fsync | SYS_fdatasync | SYS_utimensat | SYS_getdents64 | SYS_copy_file_range => {
                 Footprint::Shared
             }
+            number if super::emulation(number).is_some() => Footprint::Nothing,
             _ => Footprint::Unknown,
         })
     }

@@ -1,16 +1,17 @@
 //! The life of threads, and what each has of its own.
 
+use libc::*;
+
 use super::{Call, Done};
 use crate::engine::machine::Phase;
 use crate::engine::run::{Halt, STEP};
 use crate::engine::{Error, Machine, Outcome, Result};
-use crate::model::{State, Thread, random};
+use crate::model::{Thread, random};
 use crate::process::translate::Position;
-use crate::search::ThreadId;
+use crate::search::{Readiness, ThreadId};
 use crate::sys::abi::layout::MAX_THREADS;
 use crate::sys::abi::quick_calls::SS_DISABLE;
 use crate::sys::abi::{Pace, flag};
-use libc::*;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
 const FIRST_TID: u64 = 1 << 22;
@@ -96,7 +97,7 @@ impl Machine {
             }
         }
         let exit_word = if cloning.has(CLONE_CHILD_CLEARTID) { cloning.child_tid } else { 0 };
-        self.state.world.threads.push(Thread { exit_word, ..Thread::default() });
+        self.state.world.spawn(Thread { exit_word, ..Thread::default() });
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
@@ -106,9 +107,9 @@ impl Machine {
     pub(super) fn exit_thread(&mut self, call: Call) -> Result<Done> {
         let id = call.thread;
         self.abandon_robust_futexes(id)?;
-        let thread = self.state.world.thread_mut(id);
-        thread.state = State::Exited;
-        let word = thread.exit_word;
+        self.state.world.exit(id);
+        self.readiness[id.index()] = Readiness::Exited;
+        let word = self.state.world.thread(id).exit_word;
         if word != 0 && self.process.write(word, &[0; 4]).is_ok() {
             self.wake_futex(id, word, u32::MAX, 1);
         }

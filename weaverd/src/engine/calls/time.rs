@@ -1,11 +1,12 @@
 //! Sleeps and timers, on the virtual clock.
 
+use libc::*;
+
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::{Descriptor, Kind};
 use crate::model::timers::{Timer, TimerId};
 use crate::sys::abi::quick_calls::{SECOND, clock_start};
-use libc::*;
 
 /// Nanoseconds in the fraction of a `timespec` and of a `timeval`.
 pub(super) const NANOS: u64 = 1;

@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use session::Session;
 
-use super::inspect::with_target;
 use super::{Options, Replayed, analyse, replay};
 use crate::engine::{self, Machine, Subject};
 use crate::replay::Token;
@@ -48,9 +47,9 @@ pub fn debug(
     gdb_args: &[OsString],
 ) -> Result<Replayed, DebugError> {
     let replayed = replay(subject, token)?;
-    let options = Options { shrink: false, ..Options::default() };
+    let options = Options { search: token.search, shrink: false };
     let (mut switch, mut panic, mut words) = (None, None, replayed.notes.clone());
-    if !(options.accepts)(&replayed.execution.outcome) {
+    if replayed.execution.outcome.is_failure() {
         let explained = analyse(subject, &replayed.execution, &options)?;
         (switch, panic) = (explained.switch, explained.panic);
         words.extend(explained.finding.cause);
@@ -86,10 +85,10 @@ fn start_gdb(
     let listener = UnixListener::bind(&socket)?;
     listener.set_nonblocking(true)?;
 
-    let own_frame = with_target(machine, |target| {
-        let is_own = |site| target.frames(site).iter().any(|frame| !frame.is_runtime());
-        target.unwind(&machine.registers(thread)).find(|call| is_own(call.site()))?.cfa
-    });
+    let target = machine.target();
+    let is_own = |site| target.frames(site).iter().any(|frame| !frame.is_runtime());
+    let own_frame = target.unwind(&machine.registers(thread)).find(|call| is_own(call.site()));
+    let own_frame = own_frame.and_then(|call| call.cfa);
     let mut commands =
         vec!["set sysroot /".to_owned(), format!("target remote {}", socket.display())];
     commands.extend(own_frame.map(|address| format!("frame address {address:#x}")));

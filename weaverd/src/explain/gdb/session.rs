@@ -14,7 +14,7 @@ use super::start_gdb;
 use super::stub::{Request, Resumption, Stop, serve, tid};
 use super::successors::successors;
 use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Status};
-use crate::explain::inspect::{at_most, with_target};
+use crate::explain::inspect::at_most;
 use crate::explain::verdict::signal_name;
 use crate::search::{Follow, Scheduler, StepKind, ThreadId, View};
 
@@ -104,8 +104,7 @@ impl<'a> Session<'a> {
             }
         };
         let registers = self.resumption.stepping.map(|thread| machine.registers(thread));
-        let next = registers
-            .map(|registers| with_target(machine, |target| successors(target, &registers)));
+        let next = registers.map(|registers| successors(machine.target(), &registers));
         self.successors = next.unwrap_or_default();
     }
 
@@ -207,7 +206,7 @@ impl Driver for Session<'_> {
         if probes != self.probes {
             // A thread that is stopped before a probe must still have that step to take.
             let occupied = machine.threads().filter_map(|thread| machine.at_probe(thread));
-            machine.set_probes(&occupied.chain(probes.iter().copied()).collect::<Vec<_>>())?;
+            machine.set_probes(&occupied.chain(probes.iter().copied()).collect::<Vec<_>>());
             self.probes = probes;
         }
         let landmark =

@@ -2,11 +2,13 @@
 //!
 //! Stubs leave the flags and the thread's stack alone, and borrow only `rcx`.
 
+use std::mem::offset_of;
+
+use iced_x86::{Code, Encoder, Instruction, MemoryOperand, Register};
+
 use crate::process::agent::routine;
 use crate::sys::abi::Control;
 use crate::sys::abi::layout::{CODE, CONTROL, JUMPS, SHADOW, STACK};
-use iced_x86::{Code, Encoder, Instruction, MemoryOperand, Register};
-use std::mem::offset_of;
 
 macro_rules! field {
     ($($name:ident).+) => { CONTROL + offset_of!(Control, $($name).+) as u64 };

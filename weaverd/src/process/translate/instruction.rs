@@ -1,5 +1,7 @@
 //! The translation of one instruction: its steps, and then its effect.
 
+use iced_x86::{Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
+
 use super::code::{CALL, JMP, JMP_SHORT};
 use super::steps::{ALWAYS, Access, OWN_STAGE, PROBE_STAGE};
 use super::{SiteKind, Translator};
@@ -8,7 +10,6 @@ use crate::process::roles::Body;
 use crate::process::{Loaded, Process};
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{AGENT, AGENT_END};
-use iced_x86::{Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 impl Translator {
     /// Translates `instruction`, and says whether control can fall through it.

@@ -7,15 +7,17 @@ mod code;
 mod instruction;
 mod steps;
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use code::{Assembler, JMP};
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::roles::Entry;
 use super::{Loaded, Process};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
-use code::{Assembler, JMP};
-use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::ops::Range;
-use std::sync::Arc;
 
 /// How far one translation follows branches ahead of the thread.
 const BATCH_INSTRUCTIONS: usize = 1500;
@@ -106,7 +108,6 @@ pub struct Translator {
     /// The current batch: its instructions, and its branches as (displacement, target).
     batch: FxHashMap<u64, u64>,
     links: Vec<(u64, u64)>,
-
     /// The function translated last, and whether it may lend its locals to other threads.
     function: (Range<u64>, bool),
     info: InstructionInfoFactory,

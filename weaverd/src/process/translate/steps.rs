@@ -1,10 +1,11 @@
 //! Which steps an instruction has, and their stubs.
 
+use iced_x86::{Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register};
+
 use super::{SiteKind, Translator};
 use crate::process::roles::Entry;
 use crate::process::{Loaded, Process};
 use crate::sys::abi::flag;
-use iced_x86::{Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register};
 
 pub const ALWAYS: u8 = flag::LOGGED | flag::ALWAYS;
 

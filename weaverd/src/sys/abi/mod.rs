@@ -118,7 +118,6 @@ pub struct Record {
     pub address: u64,
     /// The site's number in the low three bytes, its flags in the high one.
     pub site: u32,
-
     pub callers: u32,
     /// A length, or a system call's number and the low half of its second argument.
     pub extra: u32,

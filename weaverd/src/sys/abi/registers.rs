@@ -25,3 +25,12 @@ pub struct Registers {
     pub rip: u64,
     pub fs_base: u64,
 }
+
+impl Registers {
+    /// The sixteen that instructions name, by their numbers.
+    pub fn general_mut(&mut self) -> [&mut u64; 16] {
+        let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = self;
+        let Registers { r8, r9, r10, r11, r12, r13, r14, r15, .. } = self;
+        [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
+    }
+}

@@ -1,9 +1,10 @@
 //! The subject's `malloc`: predictable addresses, and a quarantine that exposes use after free.
 
-use crate::abi::layout::*;
-use crate::abi::{WATCHED_FREE_BYTES, flag};
 use core::ptr;
 use core::sync::atomic::{AtomicBool, Ordering};
+
+use crate::abi::layout::*;
+use crate::abi::{WATCHED_FREE_BYTES, flag};
 
 /// A block's size precedes it. Blocks are aligned to this and padded by it.
 const HEADER: u64 = 16;

@@ -9,12 +9,13 @@
 mod abi;
 mod heap;
 
-use abi::layout::{self, PAGE};
-use abi::quick_calls::{self, Words};
-use abi::{Context, Control, Pace, command, flag, reason};
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 use core::ptr;
+
+use abi::layout::{self, PAGE};
+use abi::quick_calls::{self, Words};
+use abi::{Context, Control, Pace, command, flag, reason};
 
 macro_rules! control_field {
     ($($field:ident).+) => { layout::CONTROL + offset_of!(Control, $($field).+) as u64 };
@@ -42,10 +43,10 @@ global_asm!(
     saved_fuel = const control_field!(pace.saved_fuel),
     callers = const control_field!(pace.callers),
     agents_turn = const control_field!(agents_turn),
-may_yield = const control_field!(may_yield),
-trapped = const control_field!(trapped),
-HANDOVER_YIELDS = const abi::HANDOVER_YIELDS,
-extended = const offset_of!(Context, extended),
+    may_yield = const control_field!(may_yield),
+    trapped = const control_field!(trapped),
+    HANDOVER_YIELDS = const abi::HANDOVER_YIELDS,
+    extended = const offset_of!(Context, extended),
     STACK = const layout::STACK,
     SHADOW = const layout::SHADOW,
     JUMPS = const layout::JUMPS,
@@ -107,7 +108,7 @@ fn enter(control: &mut Control, pace: Pace) -> ! {
     unsafe { weaver_enter() }
 }
 
-/// Runs when a thread's registers have been saved. Returning executes `int3`.
+/// Runs when a thread's registers have been saved. Returning hands over to weaverd.
 extern "C" fn stopped() {
     let control = control();
     let thread = context(control);
@@ -123,7 +124,7 @@ extern "C" fn stopped() {
     control.reason = reason::NO_CREDIT;
 }
 
-/// Carries out one command. Returning executes `int3`.
+/// Carries out one command. Returning hands over to weaverd.
 extern "C" fn serve() {
     let control = control();
     if control.rewind && !rewind(control) {

@@ -4,20 +4,21 @@
 ///
 /// Trials are counted apart because their number depends on the time that a check is given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct SearchIndex {
     call: u32,
     trial: u32,
 }
 
 const CALL_BITS: u32 = 12;
 
-impl Position {
+impl SearchIndex {
     /// Where a test is when it fails outside any search.
-    pub const END: Position = Position { call: (1 << CALL_BITS) - 1, trial: u32::MAX >> CALL_BITS };
+    pub const END: SearchIndex =
+        SearchIndex { call: (1 << CALL_BITS) - 1, trial: u32::MAX >> CALL_BITS };
 
     /// The search after `previous`, which is this trial of a check, or 0 for any other.
-    pub fn after(previous: Option<Position>, trial: u32) -> Position {
-        Position {
+    pub fn after(previous: Option<SearchIndex>, trial: u32) -> SearchIndex {
+        SearchIndex {
             call: previous.map_or(0, |previous| previous.call + u32::from(trial == 0)),
             trial,
         }
@@ -30,7 +31,7 @@ impl Position {
 
     /// Whether the search with this number is a later trial of the same check.
     pub fn leads_to(self, number: u32) -> bool {
-        number != Position::END.number()
+        number != SearchIndex::END.number()
             && number % (1 << CALL_BITS) == self.call
             && number > self.number()
     }
@@ -43,7 +44,7 @@ mod tests {
     #[test]
     fn a_search_keeps_its_number_however_many_trials_came_before() {
         let last_of = |trials: &[u32]| {
-            trials.iter().fold(None, |at, &trial| Some(Position::after(at, trial))).unwrap()
+            trials.iter().fold(None, |at, &trial| Some(SearchIndex::after(at, trial))).unwrap()
         };
         assert_eq!(last_of(&[0, 1, 2, 0, 1]).number(), last_of(&[0, 0, 1]).number());
         assert_eq!(last_of(&[0, 1, 2, 0]).number(), 1);
