@@ -36,6 +36,10 @@ impl Machine {
                 .protect(page..page + PAGE, libc::PROT_READ | libc::PROT_WRITE)
                 .map(|()| None);
         }
+        if signal == libc::SIGSEGV && self.process.lift_guard(address, pc)? {
+            self.translator.flush(&mut self.process);
+            return Ok(None);
+        }
         let instruction = instruction_at(self, pc);
         if signal == libc::SIGTRAP && origin.is_some() {
             self.place(id, instruction.next_ip(), Position::Instruction);

@@ -6,6 +6,7 @@
 mod agent;
 mod boot;
 mod children;
+mod guards;
 mod handover;
 mod image;
 mod rewind;

@@ -10,6 +10,7 @@ use rangemap::{RangeMap, RangeSet};
 use rustc_hash::FxHashSet;
 
 use super::boot::mappings;
+use super::guards::MARKS;
 use super::{Parked, Process};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::*;
@@ -240,7 +241,7 @@ impl Process {
         }
         self.require(
             libc::SYS_mprotect,
-            &[range.start, range.end - range.start, protection as u64],
+            &[range.start, range.end - range.start, (protection & !MARKS) as u64],
         )?;
         if protection & libc::PROT_WRITE == 0 {
             self.tainted |= self.pages.dirty.iter().any(|page| range.contains(page));

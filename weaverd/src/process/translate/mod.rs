@@ -306,6 +306,12 @@ impl Translator {
             self.code.bytes[at..at + 4].copy_from_slice(&distance.to_le_bytes());
         }
         self.links.clear();
+        if module.is_none() {
+            let mut ends = self.batch.keys().flat_map(|pc| [*pc, pc + LONGEST_INSTRUCTION - 1]);
+            ends.try_for_each(|code| subject.process.guard(code))?;
+            // The chunks may include pages that are not guarded.
+            self.chunks.clear();
+        }
         self.commit(subject.process);
         Ok(start)
     }

@@ -183,7 +183,9 @@ routine weaver_adopt
     mov eax, 0xe7
     xor edx, edx
     xsave64 [rcx + {extended}]
-    cld
+    # Compiled code needs the direction and alignment-check flags clear.
+    push 0x202
+    popfq
     ret
 
 routine weaver_enter
