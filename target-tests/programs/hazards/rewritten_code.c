@@ -9,6 +9,9 @@ static void compile(void) {
         memcpy(code, (unsigned char[]){0xb8, value, 0, 0, 0, 0xc3}, 6); /* mov eax, value; ret */
         CHECK(((int (*)(void))code)() == value);
     }
+    long kept = 7;
+    __asm__ volatile("incb 1(%1)" : "+a"(kept) : "D"(code) : "memory");
+    CHECK(kept == 7 && ((int (*)(void))code)() == 4);
     memcpy(code, (unsigned char[]){0xfe, 0x07, 0xc3}, 3); /* inc byte [rdi]; ret */
     ((void (*)(unsigned char *))code)(code + 64);
     CHECK(code[64] == 1);

@@ -20,6 +20,7 @@ verdicts! { "hazards", 10:
     spawn_from_thread => "pass",
     signal_to_thread => "pass",
     realtime_signals => "pass",
+    flags_across_calls => "pass",
     rewritten_code => "pass",
     handled_fault => "pass",
     cancelled_thread => "pass",

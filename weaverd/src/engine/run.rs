@@ -50,7 +50,7 @@ impl Pace {
     pub(super) fn fresh() -> Pace {
         let mut pace = Pace {
             muted: 0,
-            unmute_above: u64::MAX,
+
             fuel: 0,
             saved_fuel: 0,
             full_fuel: 0,

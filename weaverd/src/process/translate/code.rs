@@ -22,6 +22,8 @@ const STORE_RSP: &[u8] = &[0x48, 0x89, 0x24, 0x25];
 const LOAD_RSP: &[u8] = &[0x48, 0x8b, 0x24, 0x25];
 /// `movzx ecx, byte [rcx + offset]`
 const LOOK_UP_BYTE: &[u8] = &[0x0f, 0xb6, 0x89];
+/// `lea ecx, [rcx + offset]`
+const LEA_ECX: &[u8] = &[0x8d, 0x89];
 const JRCXZ: u8 = 0xe3;
 const JNE: u8 = 0x75;
 pub const JMP_SHORT: u8 = 0xeb;
@@ -44,6 +46,10 @@ pub struct Assembler {
     pub bytes: Vec<u8>,
     pub routines: Routines,
     encoder: Encoder,
+}
+
+fn call_hash(returns_to: u64) -> u64 {
+    returns_to.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32
 }
 
 /// A short forward jump that awaits its target.
@@ -173,6 +179,11 @@ impl Assembler {
             [Code::Mov_rm8_r8, Code::Mov_rm16_r16, Code::Mov_rm32_r32, Code::Mov_rm64_r64][width];
         let slot = MemoryOperand::with_displ(field!(pace.loaded), 8);
         let (from, to) = if back { (slot, operand) } else { (operand, slot) };
+        if back {
+            // A page that cannot be written must fault before a register is borrowed.
+            let touch = [Code::Not_rm8, Code::Not_rm16, Code::Not_rm32, Code::Not_rm64][width];
+            self.built(Instruction::with1(touch, operand));
+        }
         self.borrowing(parts[3], |code| {
             code.built(Instruction::with2(load, parts[width], from));
             code.built(Instruction::with2(store, to, parts[width]));
@@ -243,7 +254,7 @@ impl Assembler {
         self.raw(&[0]);
         let muted = self.skip(JNE);
         self.with_u32(STORE_RSP, field!(pace.muted));
-        self.with_u32(STORE_RSP, field!(pace.unmute_above));
+
         self.spill_rcx();
         self.with_u32(LOAD_ECX, field!(pace.fuel));
         self.with_u32(STORE_ECX, field!(pace.saved_fuel));
@@ -259,23 +270,39 @@ impl Assembler {
         }
     }
 
-    /// Adds a call to the thread's hash of its callers, or takes it out. The flags are dead there.
-    pub fn note_call(&mut self, returns_to: u64, entering: bool) {
-        let opcode = if entering { [0x81, 0x04, 0x25] } else { [0x81, 0x2c, 0x25] }; // add, sub
-        self.with_u32(&opcode, field!(pace.callers));
-        self.raw(&((returns_to.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32).to_le_bytes());
+    /// Adds a call to the thread's hash of its callers. It borrows the return address's slot.
+    pub fn note_call(&mut self, returns_to: u64) {
+        self.raw(&[0x51]); // push rcx
+        self.add_to_callers(call_hash(returns_to));
+        self.raw(&[0x59]); // pop rcx
     }
 
-    /// Returns, popping `arguments` bytes as well. The flags are dead there.
+    /// Takes that call out again. `rcx` must have been spilled.
+    pub fn note_return(&mut self, returns_to: u64) {
+        self.add_to_callers(call_hash(returns_to).wrapping_neg());
+    }
+
+    fn add_to_callers(&mut self, hash: u64) {
+        self.with_u32(LOAD_ECX, field!(pace.callers));
+        self.with_u32(LEA_ECX, hash);
+        self.with_u32(STORE_ECX, field!(pace.callers));
+    }
+
+    /// Returns, popping `arguments` bytes as well. Assembly may return a result in the flags, so
+    /// only muted code loses them.
     pub fn ret(&mut self, arguments: u16) {
         self.spill_rcx();
         self.raw(&[0x59]); // pop rcx
         if arguments != 0 {
-            self.with_u32(&[0x48, 0x81, 0xc4], arguments.into()); // add rsp
+            self.with_u32(&[0x48, 0x8d, 0xa4, 0x24], arguments.into()); // lea rsp, [rsp + ..]
         }
         self.set_target();
-        self.with_u32(&[0x48, 0x3b, 0x24, 0x25], field!(pace.unmute_above)); // cmp rsp, [..]
+        self.with_u32(LOAD_RCX, field!(pace.muted));
+        let loud = self.skip_if_rcx_is_zero();
+        self.with_u32(&[0x48, 0x3b, 0x24, 0x25], field!(pace.muted)); // cmp rsp, [..]
         self.branch(&[0x0f, 0x87], self.routines.unmute); // ja
+        self.land(loud);
+        self.get_target();
         self.jump_to_target();
     }
 
@@ -291,11 +318,12 @@ impl Assembler {
     pub fn jump_to_target(&mut self) {
         self.raw(&[0x0f, 0xb7, 0xc9]); // movzx ecx, cx
         self.with_u32(&[0x8b, 0x0c, 0x8d], JUMPS); // mov ecx, [4 * rcx + ..]
-        self.with_u32(&[0x8d, 0x89], CODE); // lea ecx, [rcx + ..]
+        self.with_u32(LEA_ECX, CODE);
         self.raw(&[0xff, 0xe1]); // jmp rcx
     }
 
-    /// Falls through if an indirect branch's target is `pc`, and otherwise tries `next`.
+    /// Falls through if an indirect branch's target is `pc`, with `rcx` still spilled, and
+    /// otherwise tries `next`.
     pub fn landing(&mut self, pc: u64, next: u64) {
         self.get_target();
         if pc < 1 << 31 {
@@ -308,7 +336,6 @@ impl Assembler {
         }
         self.raw(&[JRCXZ, 5]);
         self.branch(JMP, next);
-        self.restore_rcx();
     }
 
     /// Leaves translated code for `pc`, which is not executable, to fault as the subject would.

@@ -172,7 +172,7 @@ impl Translator {
         let (pc, after) = (instruction.ip(), instruction.next_ip());
         let direct = instruction.is_call_near().then(|| instruction.near_branch_target());
         let callee = direct.or_else(|| self.bound_target(process, module, instruction));
-        self.code.note_call(after, true);
+        self.code.note_call(after);
         if callee.is_none() {
             self.load_target(instruction);
         }
@@ -190,7 +190,8 @@ impl Translator {
             None => self.code.jump_to_target(),
         }
         self.emit_landing(process, after);
-        self.code.note_call(after, false);
+        self.code.note_return(after);
+        self.code.restore_rcx();
     }
 
     /// The target of a branch through a slot that relocation has fixed for good.

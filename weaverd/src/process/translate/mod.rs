@@ -241,6 +241,7 @@ impl Translator {
     pub fn add_landing(&mut self, subject: &mut Subject, pc: u64) -> Result<()> {
         let block = self.block(subject, pc)?;
         self.emit_landing(subject.process, pc);
+        self.code.restore_rcx();
         self.code.branch(JMP, block);
         self.commit(subject.process);
         Ok(())

@@ -69,10 +69,9 @@ pub mod reason {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Pace {
-    /// Steps at or below this stack pointer are muted. Zero if none are.
+    /// Steps at or below this stack pointer are muted, until a return leaves it. Zero if none are.
     pub muted: u64,
-    /// A return that leaves the stack pointer above this ends the muting.
-    pub unmute_above: u64,
+
     /// What the first half of an unlocked read-modify-write read.
     pub loaded: u64,
     /// Loop iterations left until the next tick.

@@ -38,7 +38,6 @@ global_asm!(
     resume = const control_field!(resume),
     classes = const control_field!(classes),
     muted = const control_field!(pace.muted),
-    unmute_above = const control_field!(pace.unmute_above),
     fuel = const control_field!(pace.fuel),
     saved_fuel = const control_field!(pace.saved_fuel),
     callers = const control_field!(pace.callers),

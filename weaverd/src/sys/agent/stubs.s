@@ -211,7 +211,6 @@ routine weaver_enter
 # Jumped to, on the thread's stack, by a return that ends a muted call. The target is set.
 routine weaver_unmute
     mov qword ptr [{muted}], 0
-    mov qword ptr [{unmute_above}], -1
     mov ecx, dword ptr [{saved_fuel}]
     mov dword ptr [{fuel}], ecx
     movzx ecx, word ptr [{target}]
