@@ -84,31 +84,36 @@ impl Machine {
 
     /// Wakes the threads whose descriptors are ready, waiting up to `millis` for one.
     pub(super) fn poll_waiters(&mut self, millis: u64) -> Result<()> {
-        let mut waiters = Vec::new();
-        let mut entries = Vec::new();
+        let (mut waiters, mut awaited) = (Vec::new(), Vec::new());
         for (id, wait) in self.state.world.waiting() {
             if let Wait::Descriptors(descriptors) = wait {
                 waiters.extend(descriptors.iter().map(|_| id));
-                let entry = |(descriptor, events): &(i32, i16)| {
-                    u64::from(*descriptor as u32) | u64::from(*events as u16) << 32
-                };
-                entries.extend(descriptors.iter().map(entry));
+                awaited.extend_from_slice(descriptors);
             }
         }
-        if entries.is_empty() && millis == 0 {
+        if awaited.is_empty() && millis == 0 {
             return Ok(());
         }
-        self.process.shared.write(SCRATCH, &word_bytes(&entries));
-        self.process.syscall(libc::SYS_poll, &[SCRATCH, entries.len() as u64, millis])?;
-        let results = self.process.shared.bytes(SCRATCH, 8 * entries.len()).to_vec();
-        for (id, entry) in waiters.into_iter().zip(results.chunks(8)) {
-            // A descriptor that was closed under a waiter does not wake it.
-            let events = i16::from_le_bytes([entry[6], entry[7]]) & !libc::POLLNVAL;
-            if events != 0 && self.state.world.thread(id).wait().is_some() {
+        for (id, is_ready) in waiters.into_iter().zip(self.poll(&awaited, millis)?) {
+            if is_ready && self.state.world.thread(id).wait().is_some() {
                 self.wake(id, self.running());
             }
         }
         Ok(())
+    }
+
+    /// Whether each descriptor has one of its events, waiting up to `millis` for any to.
+    pub(super) fn poll(&mut self, awaited: &[(i32, i16)], millis: u64) -> Result<Vec<bool>> {
+        let entry = |(descriptor, events): &(i32, i16)| {
+            u64::from(*descriptor as u32) | u64::from(*events as u16) << 32
+        };
+        let entries: Vec<u64> = awaited.iter().map(entry).collect();
+        self.process.shared.write(SCRATCH, &word_bytes(&entries));
+        self.process.syscall(libc::SYS_poll, &[SCRATCH, entries.len() as u64, millis])?;
+        // A descriptor that was closed under a waiter does not wake it.
+        let is_ready =
+            |entry: &[u8]| i16::from_le_bytes([entry[6], entry[7]]) & !libc::POLLNVAL != 0;
+        Ok(self.process.shared.bytes(SCRATCH, 8 * entries.len()).chunks(8).map(is_ready).collect())
     }
 
     /// Lets every thread whose wait passes `test` look again.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::search::ThreadId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Standard output or error, whose writes weaverd keeps.
@@ -12,6 +14,8 @@ pub enum Kind {
     Random,
     /// A `timerfd` on this clock, which is an `eventfd` that the model feeds.
     Timer(i32),
+    /// The file under `/proc` through which this thread is named.
+    Name(ThreadId),
     Other,
 }
 

@@ -55,6 +55,7 @@ pub struct Thread {
     /// Orders the waiters of a futex.
     pub arrival: u64,
     pub name: Option<Rc<str>>,
+    pub priority: Priority,
     /// The word to clear and wake when it exits.
     pub exit_word: u64,
     pub random_draws: u64,
@@ -67,6 +68,15 @@ pub struct Thread {
     pub remaining_at: u64,
     /// The payload of the latest reply to its client.
     pub reply: Rc<[u8]>,
+}
+
+/// What a thread has asked of the kernel's scheduler.
+#[derive(Clone, Copy, Default)]
+pub struct Priority {
+    pub nice: i32,
+    pub policy: i32,
+    /// Its rank among real-time threads.
+    pub level: u32,
 }
 
 /// What a system call remembers between attempts.

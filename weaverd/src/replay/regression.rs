@@ -32,7 +32,9 @@ pub struct RegressionError {
 
 #[derive(Debug, thiserror::Error)]
 enum Problem {
-    #[error("{0}; a regression file is UTF-8 text in a folder that Weaver may write to")]
+    #[error(
+        "{0}; a regression file is UTF-8 text, in a folder that Weaver may write to and that has room"
+    )]
     Io(#[from] io::Error),
     #[error("its first line is not `{HEADER} {VERSION}`; restore the file, or delete it")]
     Header,

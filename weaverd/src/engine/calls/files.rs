@@ -15,6 +15,9 @@ use crate::sys::abi::layout::SCRATCH;
 
 impl Machine {
     pub(super) fn file_call(&mut self, mut call: Call, footprint: Footprint) -> Result<Done> {
+        if let Some(done) = self.open_thread_file(call)? {
+            return Ok(done);
+        }
         let [first, second, third, fourth, ..] = call.arguments;
         let waits = ask_without_waiting(&mut call);
         let result = self.pass_noting_files(call)?;

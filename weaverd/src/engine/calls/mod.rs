@@ -1,22 +1,25 @@
 //! The subject's system calls: emulated, passed to the kernel, or refused by name.
 #![allow(non_upper_case_globals, reason = "libc's names for system calls")]
 
+mod attributes;
 mod client;
 mod files;
 mod futex;
-mod io;
 mod memory;
 mod paths;
 mod processes;
 mod signals;
+mod splice;
 mod table;
 mod threads;
 mod time;
+mod transfers;
+mod waits;
 
-pub(super) use io::append_output;
 use libc::c_long;
 use table::Footprint;
 pub(super) use table::{flags_of_calls, step_kind};
+pub(super) use transfers::append_output;
 
 use super::machine::{Machine, Phase};
 use super::run::{Flow, Halt};
@@ -193,6 +196,13 @@ fn emulation(number: c_long) -> Option<Emulation> {
         | SYS_rt_tgsigqueueinfo => Machine::signal_call,
         SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait
         | SYS_epoll_pwait2 => Machine::multiplex,
+        SYS_getpriority
+        | SYS_setpriority
+        | SYS_sched_getparam
+        | SYS_sched_setparam
+        | SYS_sched_getscheduler
+        | SYS_sched_setscheduler => Machine::priority_call,
+        SYS_splice | SYS_tee => Machine::splice,
         // With one thread running at a time, every instruction is a barrier.
         SYS_membarrier => {
             |_, call| Ok(Done::Returns(if call.arguments[0] == 0 { 0x7f } else { 0 }))

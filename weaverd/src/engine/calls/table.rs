@@ -218,10 +218,7 @@ impl Machine {
             | SYS_getpgrp
             | SYS_getpgid
             | SYS_getsid
-            | SYS_getpriority
             | SYS_clock_getres
-            | SYS_sched_getparam
-            | SYS_sched_getscheduler
             | SYS_sched_get_priority_max
             | SYS_sched_get_priority_min
             | SYS_fadvise64
@@ -229,8 +226,8 @@ impl Machine {
             | SYS_getsockname
             | SYS_getpeername => Footprint::Nothing,
 
-            SYS_chdir | SYS_fchdir | SYS_umask | SYS_setrlimit | SYS_prlimit64
-            | SYS_setpriority | SYS_mlock | SYS_munlock => Footprint::Process,
+            SYS_chdir | SYS_fchdir | SYS_umask | SYS_setrlimit | SYS_prlimit64 | SYS_mlock
+            | SYS_munlock => Footprint::Process,
 
             number if direction(number).is_some() || opens_descriptor(call) => Footprint::Shared,
             SYS_close | SYS_pipe | SYS_pipe2 | SYS_socketpair | SYS_dup | SYS_dup2 | SYS_dup3
@@ -241,9 +238,8 @@ impl Machine {
             | SYS_mkdirat | SYS_rmdir | SYS_unlink | SYS_unlinkat | SYS_rename | SYS_renameat
             | SYS_renameat2 | SYS_link | SYS_linkat | SYS_symlink | SYS_symlinkat | SYS_chmod
             | SYS_fchmod | SYS_fchmodat | SYS_truncate | SYS_ftruncate | SYS_fallocate
-            | SYS_fsync | SYS_fdatasync | SYS_utimensat | SYS_getdents64 | SYS_copy_file_range => {
-                Footprint::Shared
-            }
+            | SYS_fsync | SYS_fdatasync | SYS_utimensat | SYS_getdents64 | SYS_copy_file_range
+            | SYS_splice | SYS_tee => Footprint::Shared,
             number if super::emulation(number).is_some() => Footprint::Nothing,
             _ => Footprint::Unknown,
         })

@@ -97,7 +97,8 @@ impl Machine {
             }
         }
         let exit_word = if cloning.has(CLONE_CHILD_CLEARTID) { cloning.child_tid } else { 0 };
-        self.state.world.spawn(Thread { exit_word, ..Thread::default() });
+        let priority = self.state.world.thread(parent).priority;
+        self.state.world.spawn(Thread { exit_word, priority, ..Thread::default() });
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
@@ -156,9 +157,7 @@ impl Machine {
                 0
             }
             (SYS_prctl, PR_SET_NAME) => {
-                let name = self.read_string(second);
-                self.state.world.thread_mut(id).name =
-                    Some(String::from_utf8_lossy(&name[..name.len().min(15)]).into());
+                self.set_name(id, &self.read_string(second));
                 0
             }
             (SYS_prctl, PR_GET_NAME) if self.name(id).is_some() => {
