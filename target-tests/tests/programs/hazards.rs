@@ -9,6 +9,7 @@ verdicts! { "hazards", 10:
     clock_polling => "pass",
     realtime_deadline => "pass",
     timerfd => "pass",
+    file_times => "pass",
     alarm_signal => "pass",
     big_pipe_write => "pass",
     pipe_deadlock => "deadlock",

@@ -14,6 +14,8 @@ pub enum Kind {
     Random,
     /// A `timerfd` on this clock, which is an `eventfd` that the model feeds.
     Timer(i32),
+    /// A file in the temporary folder, opened for writing. Its times follow the virtual clock.
+    Temporary,
     /// The file under `/proc` through which this thread is named.
     Name(ThreadId),
     Other,

@@ -76,6 +76,11 @@ impl Tracee {
         format!("/proc/{}/{file}", self.0)
     }
 
+    /// The link to what one of its descriptors is open on.
+    pub fn descriptor_path(self, descriptor: u64) -> String {
+        self.proc_path(format_args!("fd/{}", descriptor as i32))
+    }
+
     // nix's wrappers know no real-time signals, so resuming and waiting use libc.
     fn request(self, request: libc::c_uint, address: usize, data: u64) -> nix::Result<()> {
         // SAFETY: none of the requests made here reads or writes this process's memory.

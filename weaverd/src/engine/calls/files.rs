@@ -2,8 +2,11 @@
 
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
 
 use libc::*;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 
 use super::table::{self, Footprint};
 use super::time::MICROS;
@@ -12,6 +15,7 @@ use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::{Descriptor, Kind};
 use crate::model::timers::TimerId;
 use crate::sys::abi::layout::SCRATCH;
+use crate::sys::abi::quick_calls::REALTIME_START;
 
 impl Machine {
     pub(super) fn file_call(&mut self, mut call: Call, footprint: Footprint) -> Result<Done> {
@@ -22,11 +26,7 @@ impl Machine {
         let waits = ask_without_waiting(&mut call);
         let result = self.pass_noting_files(call)?;
         if waits && matches!(-result as i32, EAGAIN | EACCES) {
-            let file = std::fs::read_link(
-                self.process.tracee().proc_path(format_args!("fd/{}", first as i32)),
-            )?;
-            self.state.world.descriptors.reach_outside |=
-                !self.scratch.holds(file.as_os_str().as_encoded_bytes());
+            self.state.world.descriptors.reach_outside |= !self.is_temporary(first);
             return Ok(self.block_and_retry(
                 call,
                 Wait::Kernel,
@@ -76,9 +76,13 @@ impl Machine {
                 let kind = self.kind_of_opened(call, result);
                 self.note_opened(result, kind);
             }
-            SYS_pread64 | SYS_preadv | SYS_pwrite64 | SYS_pwritev | SYS_getdents64 => {
-                self.state.world.inputs += 1
+            SYS_pread64 | SYS_preadv | SYS_getdents64 => self.state.world.inputs += 1,
+            SYS_pwrite64 | SYS_pwritev => {
+                self.state.world.inputs += 1;
+                self.note_written(first);
             }
+            SYS_ftruncate | SYS_fallocate => self.note_written(first),
+            SYS_copy_file_range => self.note_written(third),
             _ => {}
         }
         if footprint >= Footprint::Shared {
@@ -92,15 +96,45 @@ impl Machine {
         if matches!(&self.read_string(path)[..], b"/dev/urandom" | b"/dev/random") {
             return Kind::Random;
         }
-        let metadata =
-            std::fs::metadata(self.process.tracee().proc_path(format_args!("fd/{descriptor}")));
-        if metadata.is_ok_and(|metadata| metadata.file_type().is_fifo()) {
+        let link = self.process.tracee().descriptor_path(descriptor as u64);
+        let Ok(metadata) = std::fs::metadata(&link) else { return Kind::Other };
+        if metadata.file_type().is_fifo() {
             self.state.entangled = true;
             self.state.world.descriptors.reach_outside |=
                 !self.scratch.holds(&self.read_string(path));
             return Kind::Other;
         }
-        if table::is_read_only(flags) { Kind::ReadOnly } else { Kind::Other }
+        if table::is_read_only(flags) {
+            return Kind::ReadOnly;
+        }
+        if !self.is_temporary(descriptor as u64) {
+            return Kind::Other;
+        }
+        if metadata.len() == 0 {
+            self.touch(descriptor as u64);
+        }
+        Kind::Temporary
+    }
+
+    /// Whether a descriptor's file is in the temporary folder.
+    fn is_temporary(&self, descriptor: u64) -> bool {
+        let file = std::fs::read_link(self.process.tracee().descriptor_path(descriptor));
+        file.is_ok_and(|file| self.scratch.holds(file.as_os_str().as_encoded_bytes()))
+    }
+
+    /// Notes that a descriptor has been written through.
+    pub(super) fn note_written(&mut self, descriptor: u64) {
+        if self.state.world.descriptors.kind(descriptor) == Some(Kind::Temporary) {
+            self.touch(descriptor);
+        }
+    }
+
+    /// Dates a file by the virtual clock, or a program would take what it just wrote for years old.
+    fn touch(&mut self, descriptor: u64) {
+        let now = TimeSpec::from(Duration::from_nanos(REALTIME_START + self.now()));
+        let link = self.process.tracee().descriptor_path(descriptor);
+        // A file system that refuses keeps the real time.
+        let _ = utimensat(nix::fcntl::AT_FDCWD, &*link, &now, &now, UtimensatFlags::FollowSymlink);
     }
 
     pub(super) fn note_opened(&mut self, descriptor: i64, kind: Kind) {

@@ -136,9 +136,7 @@ impl Machine {
     }
 
     fn note_module(&mut self, descriptor: u64, address: u64, offset: u64) -> Result<()> {
-        let path = std::fs::read_link(
-            self.process.tracee().proc_path(format_args!("fd/{}", descriptor as i32)),
-        )?;
+        let path = std::fs::read_link(self.process.tracee().descriptor_path(descriptor))?;
         let known = self.translator.image_at(&path);
         let Some(image) = known.or_else(|| Image::open(&path).ok()) else { return Ok(()) };
         let Some(bias) = image.bias_of_code(address, offset) else { return Ok(()) };

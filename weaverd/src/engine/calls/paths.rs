@@ -41,13 +41,11 @@ fn change(call: Call) -> Option<Change> {
 impl Machine {
     /// The absolute form of a path, unless it is a device or in the temporary folder.
     fn outside_path(&self, [directory, name]: [u64; 2]) -> Option<PathBuf> {
-        let link = if directory as i32 == AT_FDCWD {
-            "cwd".into()
-        } else {
-            format!("fd/{}", directory as i32)
-        };
-        let directory =
-            std::fs::read_link(self.process.tracee().proc_path(link)).unwrap_or_default();
+        let tracee = self.process.tracee();
+        let is_current = directory as i32 == AT_FDCWD;
+        let link =
+            if is_current { tracee.proc_path("cwd") } else { tracee.descriptor_path(directory) };
+        let directory = std::fs::read_link(link).unwrap_or_default();
         let path = directory.join(OsStr::from_bytes(&self.read_string(name)));
         let is_own = self.scratch.holds(path.as_os_str().as_bytes())
             || path.starts_with("/dev") && !path.starts_with("/dev/shm");

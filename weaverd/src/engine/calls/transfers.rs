@@ -63,6 +63,9 @@ impl Machine {
         let would_block = matches!(-result as i32, EAGAIN | EINPROGRESS | EALREADY) && result < 0;
         if !would_block || call.number == SYS_connect {
             self.state.world.inputs += u64::from(result > 0);
+            if event == POLLOUT && result > 0 {
+                self.note_written(number);
+            }
             if table::opens_descriptor(call) {
                 self.note_opened(result, Kind::Other);
             }
