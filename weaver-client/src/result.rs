@@ -105,7 +105,7 @@ impl RunResult {
         self.0.preemptions
     }
 
-    /// Prints what a pass covered.
+    /// Prints the output of a pass's first execution, and what the pass covered.
     ///
     /// # Panics
     /// With the report, if an execution failed.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
 use target_tests::classics::{self, Twin, UniqueList};
-use target_tests::support::{finish, plain_test, replay, run_test, test_binary};
+use target_tests::support::{finish, plain_test, replay, run_test, test_binary, weaverd};
 use weaver::{Interleave, Options, Role};
 
 fn brief() -> Options {
@@ -128,6 +128,26 @@ fn an_empty_pass_is_loud_even_when_output_is_captured() {
     finish(&mut plain_test("client::single_threaded"))
         .assert_status(0)
         .assert_says("No second thread ran");
+}
+
+#[test]
+#[ignore = "a subject with nothing to interleave"]
+fn printing() {
+    weaver::direct(|| println!("said while directed"));
+    weaver::interleave(|| println!("said while searched")).thread(|()| ()).thread(|()| ()).run();
+}
+
+#[test]
+fn a_pass_shows_one_executions_output_unless_that_is_captured() {
+    let (name, binary) = ("client::printing", test_binary());
+    for (flags, times) in [(&["--nocapture"][..], 1), (&[], 0)] {
+        let traced = weaverd("run", &[&[&binary, name, "--ignored"], flags].concat());
+        for ran in [traced, finish(plain_test(name).args(flags))] {
+            for text in ["said while directed", "said while searched"] {
+                assert_eq!(ran.assert_status(0).output.matches(text).count(), times, "{flags:?}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -78,6 +78,8 @@ pub struct SearchResult {
     pub failure: Option<String>,
     /// The report of the failure, or what the pass covered.
     pub report: String,
+    /// What the first execution of a pass printed, if the test is to show it.
+    pub output: Option<String>,
     /// What a user must be told even of a pass, such as that no second thread ran.
     pub warning: Option<String>,
     /// Executions up to and including the first failure.

@@ -122,12 +122,12 @@ pub fn skipped() -> SearchResult {
     SearchResult { report: warning.clone(), warning: Some(warning), ..SearchResult::default() }
 }
 
-/// Says what a pass covered. A traced test leaves that to `weaverd`.
+/// Says what a pass printed and covered. A traced test leaves that to `weaverd`.
 pub(crate) fn announce(result: &SearchResult) {
     if channel::is_open() {
         return;
     }
-    println!("{}", result.report.trim_end());
+    println!("{}{}", result.output.as_deref().unwrap_or_default(), result.report.trim_end());
     if let Some(warning) = &result.warning {
         // The harness would hide what `eprintln!` prints in a passing test.
         let thread = std::thread::current();

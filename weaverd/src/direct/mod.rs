@@ -39,6 +39,8 @@ pub struct Served {
     pub failure: Option<(Execution, Finding)>,
     /// What those runs recorded with `Op::Observe`.
     pub observations: BTreeSet<Vec<u8>>,
+    /// What the first run printed.
+    pub output: Vec<u8>,
     /// The encoded message for the client.
     pub reply: String,
 }
@@ -51,7 +53,7 @@ pub fn serve(subject: &mut Subject, plan: &str) -> Result<Served> {
         return Ok(Served { reply: encode(&code.answer(&question)), ..Served::default() });
     }
     let mut series = Series::new(plan, &mut code, true)?;
-    let (mut observations, mut failure) = (BTreeSet::new(), None);
+    let (mut observations, mut failure, mut output) = (BTreeSet::new(), None, None);
     while series.has_next() {
         subject.set_probes(code.probes());
         let cast = series.next_cast(&code);
@@ -64,6 +66,7 @@ pub fn serve(subject: &mut Subject, plan: &str) -> Result<Served> {
         let has_failed = execution.outcome != Outcome::Pass;
         if series.record(cast, has_failed)? {
             observations.extend(execution.observations.iter().cloned());
+            output.get_or_insert_with(|| execution.output.clone());
             failure = has_failed.then_some((execution, whereabouts));
         }
     }
@@ -76,5 +79,6 @@ pub fn serve(subject: &mut Subject, plan: &str) -> Result<Served> {
         finding.preemptions = execution.preemptions;
         (execution, finding)
     });
-    Ok(Served { runs: summary.runs, failure, observations, reply: encode(&summary) })
+    let output = output.unwrap_or_default();
+    Ok(Served { runs: summary.runs, failure, observations, output, reply: encode(&summary) })
 }

@@ -62,6 +62,8 @@ pub struct Searched {
     pub failure: Option<Execution>,
     /// What its executions observed.
     pub observations: BTreeSet<Vec<u8>>,
+    /// What the first of them printed.
+    pub output: Vec<u8>,
 }
 
 /// Repeats an execution's grants, this time counting every step.

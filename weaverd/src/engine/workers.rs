@@ -36,6 +36,7 @@ struct Tally {
     longest: Duration,
     orders: FxHashSet<u64>,
     observations: BTreeSet<Vec<u8>>,
+    first_output: Vec<u8>,
     /// A failure that has yet to be confirmed.
     suspect: Option<Schedule>,
     stopping: bool,
@@ -74,8 +75,8 @@ pub fn search(
     let failure = shared.find_failure(subject, progress);
     subject.set_time_limit(shared.time_limit);
     let coverage = shared.coverage();
-    let observations = std::mem::take(&mut shared.tally().observations);
-    Ok(Searched { failure: failure?, coverage, observations })
+    let Tally { observations, first_output: output, .. } = std::mem::take(&mut *shared.tally());
+    Ok(Searched { failure: failure?, coverage, observations, output })
 }
 
 impl Shared<'_> {
@@ -249,6 +250,9 @@ impl Shared<'_> {
                 u64::from(took >= PROGRESS_INTERVAL.max(20 * tally.longest));
         } else if !tally.stopping {
             tally.longest = tally.longest.max(took);
+            if tally.coverage.executions == 0 {
+                tally.first_output.clone_from(&execution.output);
+            }
             let coverage = &mut tally.coverage;
             coverage.executions += 1;
             coverage.seconds = self.start.elapsed().as_secs_f64();

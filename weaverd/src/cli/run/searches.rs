@@ -7,7 +7,7 @@ use weaver::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, 
 
 use super::super::progress::Progress;
 use super::super::results::annotations;
-use super::super::{Error, Replay, Result};
+use super::super::{Error, Replay, Result, say};
 use super::{Run, trials};
 use crate::engine::{self, Coverage, Execution, Outcome, SearchOptions};
 use crate::explain;
@@ -22,6 +22,8 @@ pub(super) struct Found {
     /// The report of a failure that is not to be replayed.
     pub finding: Option<report::Finding>,
     pub observations: Vec<Vec<u8>>,
+    /// What the first execution printed.
+    pub output: Vec<u8>,
     pub notes: Vec<String>,
     /// What the driver of a directed search has to tell the test.
     pub directed: Option<String>,
@@ -49,7 +51,7 @@ impl<'j> Run<'j> {
             return Ok(result);
         }
 
-        let Found { covered, failure, finding, notes, .. } = found;
+        let Found { covered, failure, finding, notes, output, .. } = found;
         let (name, seconds) = (self.job.name.clone(), result.seconds);
         let mut record = Record { name, seconds, covered, notes, ..Record::default() };
         if trial.is_none_or(|trial| trial.stage != Stage::Shrink) {
@@ -78,7 +80,10 @@ impl<'j> Run<'j> {
             }
             // The check writes its own summary.
             None if trial.is_some() => return Ok(result),
-            None => {}
+            None if self.job.shows_output => say(&String::from_utf8_lossy(&output)),
+            None => {
+                result.output = self.job.served.then(|| String::from_utf8_lossy(&output).into())
+            }
         }
 
         let remarks = [record.warnings(), record.notes.clone()].concat();
@@ -196,6 +201,7 @@ impl<'j> Run<'j> {
         Ok(Found {
             covered: Covered { executions: 1, distinct: 1, ..Covered::default() },
             observations: execution.observations.clone(),
+            output: execution.output.clone(),
             failure: (execution.outcome != Outcome::Pass).then_some(execution),
             notes: replayed.notes,
             ..Found::default()
@@ -214,6 +220,7 @@ impl<'j> Run<'j> {
             failure,
             finding,
             observations: served.observations.into_iter().collect(),
+            output: served.output,
             directed: Some(served.reply),
             ..Found::default()
         })
@@ -236,6 +243,7 @@ impl From<engine::Searched> for Found {
             covered: (&searched.coverage).into(),
             failure: searched.failure,
             observations: searched.observations.into_iter().collect(),
+            output: searched.output,
             ..Found::default()
         }
     }
