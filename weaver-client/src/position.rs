@@ -146,11 +146,11 @@ impl FromStr for CodePosition {
 
 fn parse(text: &str) -> Result<CodePosition, &'static str> {
     // No function's name ends in a colon and digits, but a file's may begin with any word.
-    if let Some((file, line)) = text.rsplit_once(':')
-        && !file.ends_with(':')
-        && !line.is_empty()
-        && line.bytes().all(|byte| byte.is_ascii_digit())
-    {
+    if let Some((mut file, mut line)) = before_number(text) {
+        // Panics and compiler messages give a column too.
+        while let Some(without_column) = before_number(file) {
+            (file, line) = without_column;
+        }
         return match line.parse() {
             _ if file.is_empty() => Err("it names no file"),
             Ok(0) => Err("lines are counted from 1"),
@@ -181,9 +181,16 @@ fn parse(text: &str) -> Result<CodePosition, &'static str> {
     Err("`in F` must be followed by `, before G` or `, after G`")
 }
 
+fn before_number(text: &str) -> Option<(&str, &str)> {
+    text.rsplit_once(':').filter(|(before, digits)| {
+        !before.ends_with(':') && !digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit())
+    })
+}
+
 fn after_words<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
     words.iter().try_fold(text, |text, word| {
-        Some(text.strip_prefix(word)?.strip_prefix(char::is_whitespace)?.trim_start())
+        let (first, rest) = text.split_once(char::is_whitespace)?;
+        first.eq_ignore_ascii_case(word).then(|| rest.trim_start())
     })
 }
 
@@ -291,6 +298,8 @@ mod tests {
             ("start of A::f", CodePosition::start_of("A::f")),
             ("  end  of <A as B>::f ", CodePosition::end_of("<A as B>::f")),
             ("in Map<K, V>::f, before g<A, B>", CodePosition::before("Map<K, V>::f", "g<A, B>")),
+            ("In f, Before g", CodePosition::before("f", "g")),
+            ("src/list.rs:12:5", CodePosition::line("src/list.rs", 12)),
             ("in f,after locking", CodePosition::after("f", Call::Locking)),
             ("in f, before unlocking", CodePosition::before("f", Call::Unlocking)),
             ("in a folder/list.rs:12", CodePosition::line("in a folder/list.rs", 12)),

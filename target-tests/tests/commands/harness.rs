@@ -97,7 +97,7 @@ fn test_builds_with_cargo_and_searches_an_unchanged_crate() {
 }
 
 #[test]
-fn the_readme_example_fails_as_the_readme_shows() {
+fn a_new_crate_finds_its_own_lines_and_fails_as_the_readme_shows() {
     let readme = include_str!("../../../README.md");
     let block = |fence| readme.split_once(fence).unwrap().1.split_once("```").unwrap().0;
     let project = tempfile::tempdir().unwrap();
@@ -112,9 +112,21 @@ fn the_readme_example_fails_as_the_readme_shows() {
     fs::copy(root.join("Cargo.lock"), project.path().join("Cargo.lock")).unwrap();
     fs::write(project.path().join("tests/race.rs"), block("```rust\n")).unwrap();
 
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--offline", "--target-dir=target"]).current_dir(&project);
-    let ran = cargo.env("WEAVERD", WEAVERD).env("NO_COLOR", "1").output().unwrap();
+    // The client, as a path dependency, has a `src/lib.rs` too.
+    let own_line =
+        "#[test] fn t() { weaver::CodePosition::from(\"src/lib.rs:1\").check().unwrap() }";
+    fs::create_dir(project.path().join("src")).unwrap();
+    fs::write(project.path().join("src/lib.rs"), own_line).unwrap();
+
+    let test = |target: &str| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["test", "--offline", "--target-dir=target", target]).current_dir(&project);
+        cargo.env("WEAVERD", WEAVERD).env("NO_COLOR", "1").output().unwrap()
+    };
+    let resolved = test("--lib");
+    assert!(resolved.status.success(), "{}", String::from_utf8_lossy(&resolved.stdout));
+
+    let ran = test("--test=race");
     let printed = String::from_utf8_lossy(&ran.stdout);
     let cause = block("```text\n").split("\n\n").nth(1).unwrap();
     assert!(!ran.status.success() && printed.contains(cause), "{printed}");

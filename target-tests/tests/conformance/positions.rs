@@ -214,6 +214,21 @@ fn closures() {
 }
 
 #[test]
+fn any_fn_trait_names_every_call_of_a_closure() {
+    direct(|| {
+        let work = |steps: &Steps| steps.calling_back(|| (), &|| (), Box::new(|| ()));
+        assert_counts("in Steps::calling_back, before Fn::call", work, &[0, 1, 2]);
+        assert_counts("in Steps::calling_back, after FnOnce::call_once", work, &[0, 1, 2]);
+        assert_refused("in Steps::fetching, before Fn::call", &["makes no call"]);
+    });
+}
+
+#[test]
+fn a_call_through_a_shim_is_one_hit() {
+    direct(|| assert_counts(position!(start of Steps::tracking), Steps::tracking, &[0]));
+}
+
+#[test]
 fn an_async_body_starts_at_its_first_poll_and_ends_at_its_last() {
     fn work(steps: &Steps) {
         let mut future = pin!(steps.fetching());

@@ -1,5 +1,7 @@
 //! Code that records how far it has got. Tests find its lines by their comments.
 
+use std::ops::{AddAssign, Deref};
+use std::pin::Pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
@@ -184,9 +186,54 @@ impl Steps {
         self.tally.add();
     }
 
-    #[expect(dead_code, reason = "a position in it has no code")]
+    pub fn fetching_boxed(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        Box::pin(async {
+            self.tally.add();
+            pending_once().await;
+            self.tally.add();
+        })
+    }
+
+    pub fn lazily(&self) -> impl Iterator<Item = ()> {
+        (0..2).map(|_| {
+            self.tally.add();
+        })
+    }
+
+    pub fn calling_back(&self, once: impl FnOnce(), shared: &dyn Fn(), boxed: Box<dyn FnOnce()>) {
+        once();
+        self.tally.add();
+        shared();
+        self.tally.add();
+        boxed();
+    }
+
+    #[track_caller]
+    pub fn tracking(&self) {
+        self.tally.add();
+    }
+
+    #[allow(dead_code, reason = "a position in it has no code")]
     pub fn never_called(&self) {
         self.tally.add();
+    }
+}
+
+impl AddAssign<usize> for &Steps {
+    fn add_assign(&mut self, _: usize) {
+        self.tally.add();
+        self.tally.add();
+    }
+}
+
+/// Leads to the steps without a call in the source.
+pub struct Handle<'a, const N: usize>(pub &'a Steps);
+
+impl<const N: usize> Deref for Handle<'_, N> {
+    type Target = Steps;
+
+    fn deref(&self) -> &Steps {
+        self.0
     }
 }
 

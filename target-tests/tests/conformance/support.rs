@@ -1,6 +1,8 @@
 //! What the conformance tests share.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::thread;
 
 use weaver::{Breakpoint, CodePosition, Role, RunResult, TestThread};
@@ -57,6 +59,12 @@ pub fn at_each_hit<T: Default + Sync, V>(
         let _ = worker.try_join();
         seen
     })
+}
+
+/// Polls a future until it is ready.
+pub fn block_on(future: impl Future<Output = ()>) {
+    let mut future = pin!(future);
+    while future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {}
 }
 
 /// The message with which `body` panics.

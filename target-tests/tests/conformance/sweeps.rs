@@ -11,8 +11,8 @@ use weaver::{
     BlockingAnswer, Breakpoint, Role, Sweep, SweepOptions, function, position, type_names,
 };
 
-use crate::subjects::{Circle, Journal, Shape, Square, Steps, Tally};
-use crate::support::{assert_fails, line, line_number, observed};
+use crate::subjects::{Circle, Handle, Journal, Shape, Square, Steps, Tally};
+use crate::support::{assert_fails, block_on, line, line_number, observed};
 
 fn splits<'a>(main: fn(&Steps)) -> Sweep<'a, Steps> {
     weaver::sweep(Steps::default).main(main).secondary(|steps| weaver::observe(steps.count()))
@@ -119,6 +119,33 @@ fn the_types_under_test_choose_the_stops() {
     let less = SweepOptions::types(types()).except([function!(Steps::three)]);
     assert_splits(main, less, &[0, 1, 4, 5, 6, 9, 10]);
     assert_splits(main, SweepOptions::functions(["Steps::three"]), &[1, 2, 3, 4, 6, 7, 8, 9]);
+}
+
+#[test]
+fn the_first_call_includes_the_work_that_it_returns() {
+    let first = || SweepOptions::first_call(type_names![Steps]);
+    assert_splits(|steps| block_on(steps.fetching_boxed()), first(), &[0, 1, 2]);
+    let main = |steps: &Steps| {
+        steps.lazily().for_each(drop);
+        steps.three();
+    };
+    assert_splits(main, first(), &[0, 1, 2]);
+}
+
+#[test]
+fn a_dereference_is_not_the_first_call() {
+    let options = SweepOptions::first_call(type_names![Handle<4>, Steps]);
+    assert_splits(|steps| Handle::<4>(steps).three(), options, &[0, 1, 2, 3]);
+}
+
+#[test]
+fn a_type_may_have_const_arguments_and_methods_on_its_references() {
+    let main = |steps: &Steps| {
+        Handle::<4>(steps).three();
+        Handle::<8>(steps).three();
+    };
+    assert_splits(main, SweepOptions::types(type_names![Handle<8>]), &[3]);
+    assert_splits(|mut steps| steps += 1, SweepOptions::types(type_names![Steps]), &[0, 1, 2]);
 }
 
 #[test]

@@ -11,8 +11,9 @@ use weaver::protocol::directed::Scope;
 
 use super::breakpoint::shortfall;
 use super::code::Code;
+use super::first_call::FirstCall;
 use super::series::Sweep;
-use super::watch::{Event, Point, Probed, Watch};
+use super::watch::{Probed, Watch};
 use crate::engine::{Machine, Result, Until};
 
 /// The engine stops keeping steps some way past this.
@@ -23,15 +24,6 @@ const MOST_SKIPPED_STEPS: usize = 1_000_000;
 struct Landmark {
     steps: usize,
     probe: u64,
-}
-
-/// How far main is through the first call into the types under test.
-#[derive(Clone, Debug)]
-enum FirstCall {
-    Awaited,
-    /// In this function, so many calls of it deep.
-    Inside(String, u32),
-    Returned,
 }
 
 /// Looks for one run's stop as main runs.
@@ -62,7 +54,7 @@ impl Hunt {
         let is_first_call =
             sweep.lines.is_some() && matches!(sweep.plan.scope, Some(Scope::FirstCall(_)));
         let to_pass = if sweep.lines.is_some() { run } else { 0 };
-        let first_call = is_first_call.then_some(FirstCall::Awaited);
+        let first_call = is_first_call.then(FirstCall::default);
         let (probes, skip_to, found) = (code.probes().len(), None, None);
         Hunt { sweep, run, stops, start, first_call, to_pass, is_rewound, probes, skip_to, found }
     }
@@ -141,13 +133,14 @@ impl Hunt {
             self.skip_to.take_if(|landmark| *landmark == here);
             return None;
         }
-        let events = self.stops.as_mut()?.observe(at, code);
+        let stops = self.stops.as_mut()?;
+        let events = stops.observe(at, code);
         let mut stop = None;
         for event in events {
-            let is_in_scope = self.follow_first_call(&event);
-            stop = stop.or(Some(event).filter(|it| {
-                is_in_scope && self.stops.as_ref().is_some_and(|watch| watch.is_stop(it))
-            }));
+            let site = stops.site(&event);
+            let is_in_scope =
+                self.first_call.as_mut().is_none_or(|it| it.follow(site, event.point));
+            stop = stop.or(Some(event).filter(|it| is_in_scope && stops.is_stop(it)));
         }
         let place = match &mut self.start {
             Some((watch, hits)) => {
@@ -168,25 +161,5 @@ impl Hunt {
         self.to_pass = self.to_pass.saturating_sub(1);
         self.found = is_due.then_some(here);
         place.filter(|_| is_due)
-    }
-
-    /// Whether an event is within the first call, if only that is swept.
-    fn follow_first_call(&mut self, event: &Event) -> bool {
-        let (Some(call), Some(watch)) = (&mut self.first_call, &self.stops) else { return true };
-        let site = watch.site(event);
-        let point = Some(event.point).filter(|_| !site.is_closure);
-        match (&mut *call, point) {
-            (FirstCall::Awaited, Some(Point::Start)) => {
-                *call = FirstCall::Inside(site.family.clone(), 1)
-            }
-            (FirstCall::Inside(function, depth), _) if *function == site.family => match point {
-                Some(Point::Start) => *depth += 1,
-                Some(Point::End) if *depth == 1 => *call = FirstCall::Returned,
-                Some(Point::End) => *depth -= 1,
-                _ => {}
-            },
-            _ => return false,
-        }
-        true
     }
 }

@@ -8,6 +8,7 @@ mod cast;
 mod code;
 mod commands;
 mod director;
+mod first_call;
 mod hunt;
 mod patience;
 mod receiver;

@@ -118,7 +118,7 @@ impl<'a> Body<'a> {
                 && instruction.op1_kind() == OpKind::Memory
                 && instruction.memory_size() == MemorySize::UInt8
         };
-        let is_async = self.catalog.definition(self.copy).is_async();
+        let is_async = self.catalog.definition(self.copy).signature().is_some_and(|it| it.is_async);
         let state = self.opening().find(reads_state).filter(|_| is_async);
         let start = state.map_or_else(|| self.first_statement(), |(index, _)| index);
         region.entries = vec![self.flow.nodes[start].address()];

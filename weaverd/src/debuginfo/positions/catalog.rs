@@ -265,11 +265,6 @@ impl Definition {
         self.die().name().is_some_and(|name| name.starts_with("{async_fn#"))
     }
 
-    /// Whether this is the state machine of an `async fn` or an `async` block.
-    pub fn is_async(&self) -> bool {
-        self.die().name().is_some_and(|name| name.starts_with("{async_"))
-    }
-
     pub fn declared_at(&self) -> Option<Location> {
         let line = self.die().holder_of(gimli::DW_AT_decl_line)?.number(gimli::DW_AT_decl_line)?;
         let holder = self.die().holder_of(gimli::DW_AT_decl_file)?;

@@ -93,8 +93,12 @@ pub(super) fn path(unit: &'static CompileUnit, index: u64) -> Option<PathBuf> {
     let file = header.file(index)?;
     let folder = file.directory(header).and_then(|folder| unit.attr_string(folder).ok());
     let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
-    let as_path = |text: Reader| Path::new(OsStr::from_bytes(text.slice()));
+
     Some(normalized(&parts.into_iter().flatten().map(as_path).collect::<PathBuf>()))
+}
+
+pub(super) fn as_path(text: Reader) -> &'static Path {
+    Path::new(OsStr::from_bytes(text.slice()))
 }
 
 pub(super) fn normalized(path: &Path) -> PathBuf {

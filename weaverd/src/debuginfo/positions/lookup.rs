@@ -1,5 +1,6 @@
 //! Finds the functions, types and files that a name stands for.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use memchr::memmem::Finder;
 use super::callee::Callee;
 use super::catalog::Definition;
 use super::error::{nearest, similarity};
-use super::line_table::{files, normalized};
+use super::line_table::{as_path, files, normalized};
 use super::matching::{Fit, Signature};
 use super::name::Name;
 use super::{Catalog, PositionError};
@@ -32,7 +33,7 @@ impl Catalog {
             .filter(move |definition| {
                 !is_plain || finder.find(definition.mangled.as_bytes()).is_some()
             })
-            .filter_map(|definition| Some((definition, definition.signature()?)))
+            .filter_map(as_written)
     }
 
     /// Every definition of the one function that `name` stands for. An `async fn` is its body.
@@ -40,8 +41,8 @@ impl Catalog {
         let wanted = parse(name)?;
         let mut found: Vec<(&Definition, Name, Fit)> = Vec::new();
         for (definition, signature) in self.mentioning(wanted.stem()) {
-            let as_written = definition.is_async_body().then(|| signature.parent());
-            let mut spellings = as_written.iter().chain([signature]);
+            let declared = definition.is_async_body().then(|| signature.parent());
+            let mut spellings = declared.iter().chain([signature]);
             found.extend(
                 spellings.find_map(|it| Some((definition, it.name.clone(), it.fit(&wanted)?))),
             );
@@ -127,11 +128,7 @@ impl Catalog {
         for owner in &wanted {
             let is_for_owner =
                 |it: &&Definition| it.die().name().is_some_and(|name| name.contains(owner.stem()));
-            let provided = provided
-                .iter()
-                .copied()
-                .filter(is_for_owner)
-                .filter_map(|it| Some((it, it.signature()?)));
+            let provided = provided.iter().copied().filter(is_for_owner).filter_map(as_written);
             for (definition, signature) in self.mentioning(owner.stem()).chain(provided) {
                 let is_left_out =
                     |name: &Name| signature.belongs_to(name) || signature.fit(name).is_some();
@@ -210,6 +207,13 @@ impl Catalog {
         PositionError::UnknownFunction { name: name.into(), similar }
     }
 
+    /// The folder in which the program's own crate was compiled.
+    fn workspace(&self) -> Option<&'static Path> {
+        let mut entries = self.mentioning("main").map(|(definition, _)| definition.die());
+        let main = entries.find(|die| die.attr(gimli::DW_AT_main_subprogram).is_some())?;
+        Some(as_path(main.unit().comp_dir?))
+    }
+
     /// The one source file that `name` stands for, and the units that mention it.
     pub(super) fn source_file(&self, name: &str) -> Result<(PathBuf, Vec<usize>), PositionError> {
         if self.definitions.is_empty() {
@@ -221,9 +225,14 @@ impl Catalog {
         let is_wanted = |file: &&PathBuf| wanted.file_name().is_some() && file.ends_with(&wanted);
         let found: BTreeSet<&PathBuf> = all.iter().flatten().filter(is_wanted).collect();
         let mut found = Vec::from_iter(found);
+        let root = self.workspace();
         keep_least(&mut found, |file| {
             let location = Some(Location { file: file.to_path_buf(), line: 1 });
-            (Frame { location, ..Frame::default() }.is_runtime(), is_dependency(file))
+            let is_runtime = Frame { location, ..Frame::default() }.is_runtime();
+            // `None` is for a file outside the workspace, and `Some(true)` for a report's spelling.
+            let is_exact =
+                root.and_then(|root| file.strip_prefix(root).ok()).map(|it| it == wanted);
+            (is_runtime, is_dependency(file), Reverse(is_exact))
         });
         let shown = |file: &PathBuf| file.display().to_string();
         match found[..] {
@@ -243,6 +252,11 @@ impl Catalog {
             }
         }
     }
+}
+
+/// A definition with its signature, unless it is a shim, in which each call would count twice.
+fn as_written(definition: &Definition) -> Option<(&Definition, &Signature)> {
+    Some((definition, definition.signature().filter(|it| !it.is_shim)?))
 }
 
 /// Whether Cargo downloaded a file.

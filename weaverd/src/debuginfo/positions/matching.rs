@@ -1,6 +1,6 @@
 //! Decides whether a name that a user wrote stands for a function in the program.
 
-use super::name::{CLOSURE, Name, Segment};
+use super::name::{CLOSURE, Name, Segment, is_shim};
 
 /// What the debug info calls a function.
 #[derive(Clone, Debug)]
@@ -10,6 +10,10 @@ pub(super) struct Signature {
     pub arguments: Vec<Name>,
     /// Whether it may be a trait's own method, which legacy symbols name without its `Self`.
     pub maybe_provided: bool,
+    /// Whether it only forwards to the function whose name it has.
+    pub is_shim: bool,
+    /// Whether it is the state machine of an `async fn` or an `async` block.
+    pub is_async: bool,
 }
 
 /// How a name reaches a function. Where several functions fit, the best fit wins.
@@ -38,7 +42,8 @@ impl Signature {
         };
         let owner = name.path.iter().rev().skip_while(|step| step.ident == CLOSURE).nth(1);
         let maybe_provided = !in_type && name.via.is_none() && owner.is_some_and(Segment::is_type);
-        Some(Signature { name, arguments, maybe_provided })
+        let is_async = short_name.is_some_and(|name| name.starts_with("{async_"));
+        Some(Signature { name, arguments, maybe_provided, is_shim: is_shim(demangled), is_async })
     }
 
     /// The signature of what this closure is written in.
@@ -75,7 +80,12 @@ impl Signature {
             }
             _ => false,
         };
-        self.fit(wanted).is_some() || through_deref()
+        // Whether a closure is called directly or through that method depends on how it was passed.
+        let is_callback =
+            || (self.name.is_closure() && !self.is_async) || self.name.is_call_operator();
+        self.fit(wanted).is_some()
+            || through_deref()
+            || (wanted.is_call_operator() && is_callback())
     }
 
     /// Whether this function belongs to a type, to a trait's implementations or to a module.
@@ -84,8 +94,16 @@ impl Signature {
             (1..path.len()).any(|length| same_path(&owner.path, &path[..length], &self.arguments))
         };
         starts_with_owner(&self.name.path)
+            || self.pointee().is_some_and(|it| same_path(&owner.path, &it.path, &self.arguments))
             || self.name.via.as_deref().is_some_and(starts_with_owner)
             || self.provided_path().as_deref().is_some_and(starts_with_owner)
+    }
+
+    /// The `T` of a trait method that is implemented for `&T`, `Arc<T>` or the like.
+    fn pointee(&self) -> Option<&Name> {
+        let is_pointer = |it: &&Segment| matches!(&*it.ident, "&" | "Arc" | "Rc" | "Box");
+        self.name.via.as_ref()?;
+        self.name.path.iter().find(is_pointer)?.arguments.first()
     }
 
     /// The path of a trait's own method through its `Self`, which is its first generic argument.
@@ -139,8 +157,10 @@ fn same_type(wanted: &Name, found: &Name, actual: &[Name]) -> bool {
         ([only], _) if only.ident == "_" => true,
         // Each spelling names a closure's type in its own way.
         _ if wanted.is_closure() && found.is_closure() => true,
-        // A real type has a crate in its path, so this is a parameter.
-        (_, [only]) if only.is_type() => wanted == found || is_among(wanted, actual),
+        // A real type has a crate in its path, so this is a parameter. A const one is written `_`.
+        (_, [only]) if only.is_type() || only.ident == "_" => {
+            wanted == found || is_among(wanted, actual)
+        }
         (wanted, found) => same_path(wanted, found, actual),
     }
 }
@@ -180,6 +200,14 @@ mod tests {
             assert_eq!(fit("List<u8>::put", symbol, short), None);
         }
         assert_eq!(fit("app::f<u8>", "app::f", "f<u16>"), None);
+        for (symbol, short) in [
+            ("app::Ring<T,_>::put", "put<&str, 4>"),
+            ("app::Ring<&str,4_usize>::put", "put"),
+            ("<app::Ring<&str, 4>>::put", "put<&str, 4>"),
+        ] {
+            assert_eq!(fit("Ring<&'static str, 4>::put", symbol, short), Some(Direct), "{symbol}");
+            assert_eq!(fit("Ring<&str, 8>::put", symbol, short), None, "{symbol}");
+        }
     }
 
     #[test]

@@ -41,6 +41,14 @@ impl Name {
         self.path.last().is_some_and(|last| last.ident == CLOSURE)
     }
 
+    /// Whether it names the method through which a closure is called, such as `Fn::call`.
+    pub fn is_call_operator(&self) -> bool {
+        let [.., owner, method] = &self.via.as_ref().unwrap_or(&self.path)[..] else {
+            return false;
+        };
+        matches!(&*owner.ident, "Fn" | "FnMut" | "FnOnce") && method.ident.starts_with("call")
+    }
+
     /// The name less its last step.
     pub fn parent(&self) -> Name {
         let mut parent = self.clone();
@@ -91,7 +99,8 @@ fn parse(text: &str, depth: usize) -> Option<Name> {
         return Some(Name { is_dyn: true, ..inner(split(bounds, " + ")?[0])? });
     }
     if let Some(target) = ["&", "*const ", "*mut "].iter().find_map(|it| text.strip_prefix(it)) {
-        let target = target.strip_prefix("'_ ").unwrap_or(target);
+        let past_lifetime = target.strip_prefix('\'').and_then(|it| it.split_once(' '));
+        let target = past_lifetime.map_or(target, |(_, rest)| rest);
         return Some(Name::single(
             "&",
             vec![inner(target.strip_prefix("mut ").unwrap_or(target))?],
@@ -119,11 +128,17 @@ fn parse(text: &str, depth: usize) -> Option<Name> {
                 }
             }
             // A shim stands for the function that it forwards to.
-            None if step.contains("shim") && step.starts_with('{') => {}
+            None if step.starts_with('{') && is_shim(step) => {}
             None => name.push(segment(step.trim(), depth)?),
         }
     }
     (!name.path.is_empty()).then_some(name)
+}
+
+/// Whether a demangled name is that of a function which the compiler made to forward a call.
+pub(super) fn is_shim(text: &str) -> bool {
+    let last = split(text, "::").and_then(|mut steps| steps.pop()).unwrap_or_default();
+    last.starts_with("{shim:") || last.ends_with(".shim}}")
 }
 
 /// Reads `T`, `T as Trait`, `impl T` or `impl Trait for T`.
@@ -173,7 +188,13 @@ fn arguments(text: &str, depth: usize) -> Option<Vec<Name>> {
     let given = split(text, ",")?.into_iter().map(str::trim);
     let types = given.filter(|text| !text.is_empty() && !text.starts_with('\''));
     let read = |text| parse(text, depth + 1).unwrap_or_else(|| Name::single(text, Vec::new()));
-    Some(types.map(read).collect())
+    Some(types.map(without_suffix).map(read).collect())
+}
+
+/// Legacy symbols write a number with its type, as in `4_usize`.
+fn without_suffix(argument: &str) -> &str {
+    let number = argument.split_once('_').map(|(number, _)| number);
+    number.filter(|number| number.parse::<i128>().is_ok()).unwrap_or(argument)
 }
 
 fn enclosed(text: &str, open: char, close: char) -> Option<&str> {

@@ -227,7 +227,7 @@ impl Catalog {
     /// Where the real functions of some name start.
     fn addresses_of(&self, name: &Name) -> Vec<FileAddress> {
         let symbols = self.file.symbols().iter();
-        let finder = Finder::new(name.stem());
+        let finder = Finder::new(if name.is_call_operator() { "" } else { name.stem() });
         let mentioning =
             symbols.filter(|it| it.is_function && finder.find(it.mangled.as_bytes()).is_some());
         let is_wanted = |address: &FileAddress| {
