@@ -39,6 +39,14 @@ struct FullSuite {
 
 #[weaver::threaded(Steps, Journal)]
 impl FullSuite {
+    #[expect(dead_code, reason = "it has only to compile")]
+    fn helper<F: Fn() -> u8, const N: usize>(
+        self: std::sync::Arc<Self>,
+        (make, _): (F, [u8; N]),
+    ) -> u8 {
+        make()
+    }
+
     #[before_all]
     fn prepare() {
         PREPARED.fetch_add(1, SeqCst);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use target_tests::support::{finish, plain_test};
 use weaver::{BlockingAnswer, BlockingProxy, Status, TestThread};
 
-use crate::subjects::Tally;
-use crate::support::{observed, panic_of};
+use crate::subjects::{Steps, Tally};
+use crate::support::{block_on, observed, panic_of};
 
 #[weaver::proxy]
 #[mockall::automock]
@@ -44,6 +44,61 @@ fn mock_answering(answer: &BlockingAnswer<usize>) -> Arc<MockCounter> {
 fn getter(mock: &Arc<MockCounter>) -> TestThread<usize> {
     let mock = mock.clone();
     TestThread::new(move || mock.get())
+}
+
+#[weaver::proxy]
+#[async_trait::async_trait]
+trait Remote<Key: Send + 'static = Option<u8>, Then: Fn() -> u8 = fn() -> u8>: Send + Sync {
+    async fn fetch(&self, key: Key);
+}
+
+#[async_trait::async_trait]
+impl Remote for Steps {
+    async fn fetch(&self, _: Option<u8>) {
+        self.fetching().await;
+    }
+}
+
+#[weaver::proxy]
+trait Local {
+    async fn fetch_here(&self);
+
+    fn visit<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R>
+    where
+        Self: Sized;
+}
+
+impl Local for Steps {
+    async fn fetch_here(&self) {
+        self.fetching().await;
+    }
+
+    fn visit<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R> {
+        std::iter::once(visitor())
+    }
+}
+
+#[test]
+fn a_proxy_stops_before_the_first_poll_of_an_async_method_or_after_the_last() {
+    let count_at = |stop: BlockingProxy, is_local: bool| {
+        let steps = Arc::new(Steps::default());
+        let (remote, local) = (stop.wrap::<dyn Remote>(steps.clone()), stop.wrap(steps.clone()));
+
+        let caller = TestThread::new(move || match is_local {
+            true => local.visit(|| local.fetch_here()).for_each(block_on),
+            false => block_on(remote.fetch(None)),
+        });
+        caller.start();
+        stop.wait();
+        let count = steps.count();
+        stop.resume();
+        caller.join();
+        count
+    };
+    for (method, is_local) in [("fetch", false), ("fetch_here", true)] {
+        assert_eq!(count_at(BlockingProxy::before(method), is_local), 0);
+        assert_eq!(count_at(BlockingProxy::after(method), is_local), 2);
+    }
 }
 
 #[test]

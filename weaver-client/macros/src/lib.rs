@@ -4,6 +4,7 @@ mod options;
 mod proxy;
 mod test;
 mod threaded;
+mod tokens;
 
 use proc_macro::TokenStream;
 
@@ -45,7 +46,7 @@ pub fn threaded(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// methods under a new name. That name becomes a struct around an `Intercepted`.
 #[proc_macro_attribute]
 pub fn proxy(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    or_compile_error(proxy::expand(arguments.into(), item.into()))
+    or_compile_error(proxy::expand(arguments.into(), item.into()).map(tokens::restore_arrows))
 }
 
 fn or_compile_error(expanded: Result<proc_macro2::TokenStream, venial::Error>) -> TokenStream {

@@ -4,8 +4,11 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use venial::{Error, FnParam, Function, Item, Trait, TraitMember};
 
+use crate::tokens::{hide_arrows, map_body, without_defaults};
+
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
-    let parsed = venial::parse_item(item.clone())?;
+    let simple = without_defaults(hide_arrows(map_body(item.clone(), hide_arrows)));
+    let parsed = venial::parse_item(simple)?;
     let Item::Trait(declared) = parsed else {
         return Err(Error::new_at_tokens(parsed, "`#[weaver::proxy]` goes on a trait"));
     };
@@ -13,7 +16,17 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     let parameters = generic_params.iter().flat_map(|list| list.params.items());
     let parameters = quote!(#(#parameters,)*);
     let predicates = declared.where_clause.iter().flat_map(|clause| clause.items.items());
-    let predicates = quote!(#(#predicates,)*);
+    let (async_trait, attributes): (Vec<_>, Vec<_>) = attributes.iter().partition(|attribute| {
+        attribute.path.last().is_some_and(|name| name.to_string() == "async_trait")
+    });
+    // Its futures hold the target, and are `Send` unless it says `?Send`.
+    let is_send = async_trait.iter().any(|it| it.get_value_tokens().is_empty());
+    let shared = is_send.then(|| quote!(Proxied: Send + Sync,));
+    let predicates = quote!(#shared #(#predicates,)*);
+    let must_be_sized = declared.body_items.iter().any(|member| {
+    matches!(member, TraitMember::AssocFunction(it) if it.body.is_none() && needs_size(it))
+});
+    let size = (!must_be_sized).then(|| quote!(?Sized+));
 
     let arguments: Vec<TokenTree> = arguments.into_iter().collect();
     match &arguments[..] {
@@ -24,7 +37,8 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
             let inherited = declared.bound.as_ref().map(|bound| quote!(Self #bound,));
             Ok(quote! {
                 #item
-                impl<#parameters Proxied: ?Sized + #path> #path for ::weaver::Intercepted<Proxied>
+                #(#async_trait)*
+                impl<#parameters Proxied: #size #path> #path for ::weaver::Intercepted<Proxied>
                 where #inherited #predicates
                 { #members }
             })
@@ -38,7 +52,8 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
             Ok(quote! {
                 #(#attributes)*
                 #vis_marker struct #name<Proxied: ?Sized>(pub ::weaver::Intercepted<Proxied>);
-                impl<#parameters Proxied: ?Sized + #path> #path for #name<Proxied>
+                #(#async_trait)*
+                impl<#parameters Proxied: #size #path> #path for #name<Proxied>
                 where #inherited #predicates
                 { #members }
             })
@@ -73,30 +88,32 @@ fn members(
     declared.body_items.iter().map(member).collect()
 }
 
+/// Whether a trait object would lack this method.
+fn needs_size(function: &Function) -> bool {
+    let mut predicates = function.where_clause.iter().flat_map(|it| it.items.items());
+    predicates.any(|it| it.bound.tokens.iter().any(|token| token.to_string() == "Sized"))
+}
+
 fn method(
     function: &Function,
     path: &TokenStream,
     intercepted: &TokenStream,
     names: &TokenStream,
 ) -> Result<TokenStream, Error> {
-    let forward = match function.params.items().next() {
-        _ if function.qualifiers.tk_async.is_some() => Err("an `async` method"),
+    let begin = match function.params.items().next() {
         Some(FnParam::Receiver(receiver)) if receiver.tk_ref.is_some() => {
-            Ok(if receiver.tk_mut.is_some() { quote!(forward_mut) } else { quote!(forward) })
+            Some(if receiver.tk_mut.is_some() { quote!(call_mut) } else { quote!(call) })
         }
-        _ => Err("a function without `&self` or `&mut self`"),
+        _ => None,
     };
-    // The target may be a trait object, which has no method that needs a size.
-    let needs_size = function
-        .where_clause
-        .iter()
-        .flat_map(|it| it.items.items())
-        .any(|it| it.bound.tokens.iter().any(|token| token.to_string() == "Sized"));
-    let forward = match forward {
-        _ if function.body.is_some() && (needs_size || forward.is_err()) => return Ok(quote!()),
-        Ok(forward) => forward,
-        Err(kind) => {
-            let message = format!("a proxy cannot forward {kind}; give it a default body");
+    let begin = match begin {
+        _ if function.body.is_some() && (needs_size(function) || begin.is_none()) => {
+            return Ok(quote!());
+        }
+        Some(begin) => begin,
+        None => {
+            let message = "a proxy cannot forward a function without `&self` or `&mut self`; \
+                           give it a default body";
             return Err(Error::new_at_span(function.name.span(), message));
         }
     };
@@ -114,7 +131,11 @@ fn method(
     let (name, unsafety) = (&function.name, &function.qualifiers.tk_unsafe);
     let text = name.to_string();
     let call = quote!(#unsafety { <Proxied as #path>::#name(target, #(#arguments),*) });
-    let body = quote!({ #intercepted.#forward(#names, #text, move |target| #call) });
+    let forward = match function.qualifiers.tk_async {
+        Some(_) => quote!(forward_async(move |target| #call).await),
+        None => quote!(forward(move |target| #call)),
+    };
+    let body = quote!({ #intercepted.#begin(#names, #text).#forward });
     signature.body = body.into_iter().find_map(|token| match token {
         TokenTree::Group(group) => Some(group),
         _ => None,

@@ -1,10 +1,11 @@
 //! Expands `#[weaver::test]`.
 
-use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use venial::{Attribute, Error, Item};
 
 use crate::options;
+use crate::tokens::ungroup;
 
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let options = options::expand(arguments)?;
@@ -53,16 +54,6 @@ pub(crate) fn test_attributes(own: &[Attribute]) -> TokenStream {
         });
     }
     attributes
-}
-
-/// Opens the invisible groups that `macro_rules!` puts around a `$body` or a `$vis`, which the
-/// parser does not expect.
-fn ungroup(item: TokenStream) -> TokenStream {
-    let open = |token| match token {
-        TokenTree::Group(group) if group.delimiter() == Delimiter::None => ungroup(group.stream()),
-        other => other.into(),
-    };
-    item.into_iter().flat_map(open).collect()
 }
 
 fn is_named(attribute: &Attribute, name: &str) -> bool {

@@ -11,6 +11,14 @@ pub trait Interceptor: Send + Sync {
     /// Must call `proceed`, which makes the real call, exactly once.
     fn around(&self, method: &'static str, proceed: &mut dyn FnMut());
 
+    /// Runs at the first poll of an `async` method. By default it is `around`, with nothing inside.
+    fn starting(&self, method: &'static str) {
+        self.around(method, &mut || ());
+    }
+
+    /// Runs when an `async` method has completed.
+    fn completed(&self, _method: &'static str) {}
+
     /// Is shown the names of the trait's methods before each call.
     #[doc(hidden)]
     fn check(&self, _methods: &[&str]) {}
@@ -29,42 +37,45 @@ impl<T: ?Sized> Intercepted<T> {
     }
 
     #[doc(hidden)]
-    pub fn forward<'a, R>(
-        &'a self,
-        methods: &[&str],
-        method: &'static str,
-        call: impl FnOnce(&'a T) -> R,
-    ) -> R {
-        intercept(&*self.interceptor, methods, method, || call(&self.target))
+    pub fn call(&self, methods: &[&str], method: &'static str) -> PendingCall<'_, &T> {
+        self.interceptor.check(methods);
+        PendingCall { interceptor: &*self.interceptor, method, target: &self.target }
     }
 
     #[doc(hidden)]
-    pub fn forward_mut<'a, R>(
-        &'a mut self,
-        methods: &[&str],
-        method: &'static str,
-        call: impl FnOnce(&'a mut T) -> R,
-    ) -> R {
+    pub fn call_mut(&mut self, methods: &[&str], method: &'static str) -> PendingCall<'_, &mut T> {
+        self.interceptor.check(methods);
         let Some(target) = Arc::get_mut(&mut self.target) else {
             panic!("`{method}` takes `&mut self`, so the proxy must be its target's only owner");
         };
-        intercept(&*self.interceptor, methods, method, || call(target))
+        PendingCall { interceptor: &*self.interceptor, method, target }
     }
 }
 
-fn intercept<R>(
-    interceptor: &dyn Interceptor,
-    methods: &[&str],
+/// A call that has yet to be passed on to its target.
+pub struct PendingCall<'a, Target> {
+    interceptor: &'a dyn Interceptor,
     method: &'static str,
-    call: impl FnOnce() -> R,
-) -> R {
-    interceptor.check(methods);
-    let (mut call, mut result) = (Some(call), None);
-    interceptor.around(method, &mut || match call.take() {
-        Some(call) => result = Some(call()),
-        None => panic!("an interceptor of `{method}` proceeded twice"),
-    });
-    result.unwrap_or_else(|| panic!("an interceptor of `{method}` did not proceed"))
+    target: Target,
+}
+
+impl<Target> PendingCall<'_, Target> {
+    pub fn forward<R>(self, call: impl FnOnce(Target) -> R) -> R {
+        let PendingCall { interceptor, method, target } = self;
+        let (mut call, mut result) = (Some(|| call(target)), None);
+        interceptor.around(method, &mut || match call.take() {
+            Some(call) => result = Some(call()),
+            None => panic!("an interceptor of `{method}` proceeded twice"),
+        });
+        result.unwrap_or_else(|| panic!("an interceptor of `{method}` did not proceed"))
+    }
+
+    pub async fn forward_async<F: Future>(self, call: impl FnOnce(Target) -> F) -> F::Output {
+        self.interceptor.starting(self.method);
+        let result = call(self.target).await;
+        self.interceptor.completed(self.method);
+        result
+    }
 }
 
 impl<T: ?Sized> Clone for Intercepted<T> {
@@ -121,10 +132,18 @@ impl BlockingProxy {
 
 impl Interceptor for BlockingProxy {
     fn around(&self, method: &'static str, proceed: &mut dyn FnMut()) {
+        self.starting(method);
+        proceed();
+        self.completed(method);
+    }
+
+    fn starting(&self, method: &'static str) {
         if method == self.method && !self.after {
             self.pass();
         }
-        proceed();
+    }
+
+    fn completed(&self, method: &'static str) {
         if method == self.method && self.after {
             self.pass();
         }

@@ -8,9 +8,15 @@ use venial::{Error, ImplMember, Item, TypeExpr};
 
 use self::roles::{Kind, Method};
 use crate::test::test_attributes;
+use crate::tokens::{map_body, members};
 
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
-    let item = venial::parse_item(item)?;
+    let mut helpers = Vec::new();
+    let item = venial::parse_item(map_body(item, |body| {
+        let marked: Vec<_>;
+        (marked, helpers) = members(body).into_iter().partition(|it| roles::is_marked(it));
+        marked.into_iter().flatten().collect()
+    }))?;
     let Item::Impl(mut block) = item else {
         return Err(Error::new_at_tokens(item, "`#[weaver::threaded]` goes on an `impl` block"));
     };
@@ -30,6 +36,7 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     let options = if discovered { None } else { options(arguments)? };
     let suite = Suite { subject: &block.self_ty, methods, options, discovered };
     let tests = suite.tests()?;
+    let block = map_body(quote!(#block), |marked| quote!(#(#(#helpers)*)* #marked));
     Ok(quote!(#block #tests))
 }
 

@@ -60,6 +60,19 @@ fn name_of(attribute: &Attribute) -> String {
     attribute.get_single_path_segment().map(Ident::to_string).unwrap_or_default()
 }
 
+/// Whether a member of the block has an attribute that [`take`] reads.
+pub(super) fn is_marked(member: &[TokenTree]) -> bool {
+    let is_read = |name: &str| {
+        KINDS.iter().any(|kind| kind.1 == name) || matches!(name, "should_panic" | "ignore")
+    };
+    member.windows(2).any(|pair| match pair {
+        [TokenTree::Punct(sign), TokenTree::Group(attribute)] if sign.as_char() == '#' => {
+            attribute.stream().into_iter().next().is_some_and(|name| is_read(&name.to_string()))
+        }
+        _ => false,
+    })
+}
+
 /// Takes a function's role, if it has one, out of its attributes.
 pub(super) fn take(function: &mut Function) -> Result<Option<Method>, Error> {
     let kind_of =
