@@ -194,6 +194,13 @@ impl Steps {
         })
     }
 
+    pub fn awaiting_a_step(&self) {
+        while self.count() == 0 {
+            drop(self.lock.lock());
+        }
+        self.looping(2);
+    }
+
     pub fn lazily(&self) -> impl Iterator<Item = ()> {
         (0..2).map(|_| {
             self.tally.add();

@@ -90,6 +90,26 @@ fn a_long_loop_has_one_run_for_each_stop_and_in_order() {
 }
 
 #[test]
+fn the_rounds_of_a_spin_that_repeat_are_not() {
+    let options = || SweepOptions::types(type_names![Steps]);
+    let for_the_secondary = weaver::sweep(Steps::default)
+        .main(Steps::awaiting_a_step)
+        .secondary(|steps| steps.tally.add())
+        .options(options())
+        .try_run();
+    for_the_secondary.assert_passed();
+    assert!(for_the_secondary.executions() < 100, "{for_the_secondary}");
+
+    let for_a_helper = |steps: &Steps| {
+        thread::scope(|scope| {
+            scope.spawn(|| steps.tally.add());
+            steps.awaiting_a_step();
+        })
+    };
+    assert_splits(for_a_helper, options(), &[0, 1, 2, 3]);
+}
+
+#[test]
 fn a_sweep_follows_main_through_a_panic_that_it_catches() {
     let main = |steps: &Steps| {
         for _ in 0..2 {

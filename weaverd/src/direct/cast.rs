@@ -232,6 +232,9 @@ impl Cast {
     /// Notes a run, and gives the grant that must follow it, if any.
     pub fn follow(&mut self, machine: &Machine, run: Run) -> Option<Grant> {
         self.patience.spend(machine, run);
+        if self.role_of(run.thread) != Some(MAIN) {
+            self.hunt.iter_mut().for_each(|hunt| hunt.repeats.forget_cycle());
+        }
         let (active, lender) = (self.active_thread()?, self.roles[*self.lent.last()?].thread?);
         let can_run = |thread| machine.status(thread).can_run();
         if !self.polls {

@@ -131,6 +131,8 @@ impl<'a> Director<'a> {
             return self.stop(machine, others);
         }
         let is_landing = self.code.is_landing(&registers);
+        let hunt = self.cast.as_mut().and_then(|cast| cast.hunt_of(thread));
+        let is_repeat = hunt.is_some_and(|hunt| hunt.is_repeat(machine, thread));
         let at = Probed { machine, thread, registers, is_landing };
         let mut due = Vec::new();
         for (id, breakpoint) in &mut self.breakpoints {
@@ -144,7 +146,7 @@ impl<'a> Director<'a> {
         }
         let hunt = self.cast.as_mut().and_then(|cast| cast.hunt_of(thread));
         hunt.iter().try_for_each(|hunt| hunt.check(&at))?;
-        if let Some(place) = hunt.and_then(|hunt| hunt.observe(&at, self.code)) {
+        if let Some(place) = hunt.and_then(|hunt| hunt.observe(&at, self.code, is_repeat)) {
             self.give_way(machine, Held { thread, place, inlining: 0 }, SECONDARY);
         }
         self.stop(machine, due)

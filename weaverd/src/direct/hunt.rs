@@ -12,9 +12,11 @@ use weaver::protocol::directed::Scope;
 use super::breakpoint::shortfall;
 use super::code::Code;
 use super::first_call::FirstCall;
+use super::repeats::Repeats;
 use super::series::Sweep;
 use super::watch::{Probed, Watch};
 use crate::engine::{Machine, Result, Until};
+use crate::search::ThreadId;
 
 /// The engine stops keeping steps some way past this.
 const MOST_SKIPPED_STEPS: usize = 1_000_000;
@@ -36,6 +38,7 @@ pub(super) struct Hunt {
     /// The position to start at and its hits so far, until it has been reached.
     start: Option<(Watch, u64)>,
     first_call: Option<FirstCall>,
+    pub repeats: Repeats,
     to_pass: u64,
     is_rewound: bool,
     /// How many probes there were when the run began. Each is a step.
@@ -56,7 +59,19 @@ impl Hunt {
         let to_pass = if sweep.lines.is_some() { run } else { 0 };
         let first_call = is_first_call.then(FirstCall::default);
         let (probes, skip_to, found) = (code.probes().len(), None, None);
-        Hunt { sweep, run, stops, start, first_call, to_pass, is_rewound, probes, skip_to, found }
+        Hunt {
+            sweep,
+            run,
+            stops,
+            start,
+            first_call,
+            repeats: Repeats::default(),
+            to_pass,
+            is_rewound,
+            probes,
+            skip_to,
+            found,
+        }
     }
 
     /// The next run's hunt, if that can go on from this one's stop.
@@ -126,8 +141,13 @@ impl Hunt {
         self.start.as_ref().map(|(watch, _)| watch).or(listed).map_or(Ok(()), |it| it.check(at))
     }
 
+    /// Whether main, which is at a probe, has come there before in just the same state.
+    pub fn is_repeat(&mut self, machine: &mut Machine, main: ThreadId) -> bool {
+        self.sweep.lines.is_some() && !self.is_skipping() && self.repeats.observe(machine, main)
+    }
+
     /// Follows main past a probe, and returns the place if this is the run's stop.
-    pub fn observe(&mut self, at: &Probed, code: &mut Code) -> Option<Place> {
+    pub fn observe(&mut self, at: &Probed, code: &mut Code, is_repeat: bool) -> Option<Place> {
         let here = Landmark { steps: at.machine.steps().len(), probe: at.registers.rip };
         if self.is_skipping() {
             self.skip_to.take_if(|landmark| *landmark == here);
@@ -140,7 +160,7 @@ impl Hunt {
             let site = stops.site(&event);
             let is_in_scope =
                 self.first_call.as_mut().is_none_or(|it| it.follow(site, event.point));
-            stop = stop.or(Some(event).filter(|it| is_in_scope && stops.is_stop(it)));
+            stop = stop.or(Some(event).filter(|it| is_in_scope && !is_repeat && stops.is_stop(it)));
         }
         let place = match &mut self.start {
             Some((watch, hits)) => {

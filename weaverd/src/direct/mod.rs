@@ -12,6 +12,7 @@ mod first_call;
 mod hunt;
 mod patience;
 mod receiver;
+mod repeats;
 mod requests;
 mod series;
 mod sites;

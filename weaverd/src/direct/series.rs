@@ -129,7 +129,8 @@ impl Series {
         (self.has_failed, self.is_over) = (failed, failed || !has_more);
         if !self.is_over && self.summary.runs == MOST_RUNS {
             return Err(Error::Directed(format!(
-                "the sweep has more than {MOST_RUNS} stops. Give main less to do, or sweep fewer functions"
+                "the sweep has more than {MOST_RUNS} stops. Give main less to do, or sweep fewer \
+                 functions; if main loops until the secondary acts, list its stops"
             )));
         }
         Ok(true)

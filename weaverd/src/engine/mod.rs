@@ -7,6 +7,7 @@ mod driver;
 mod faults;
 mod idle;
 mod machine;
+mod progress;
 mod recorder;
 mod run;
 mod scratch;

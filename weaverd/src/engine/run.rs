@@ -1,7 +1,5 @@
 //! Carries out one grant: resumes a thread and deals with its stops until a decision is needed.
 
-use std::hash::BuildHasher;
-
 use super::machine::{Machine, Phase};
 use super::{Error, Launch, Outcome, Result, Wait};
 use crate::model::State;
@@ -11,10 +9,6 @@ use crate::process::translate::{self, Position, Site, SiteKind};
 use crate::search::{Grant, Readiness, StepKind, ThreadId, Until};
 use crate::sys::abi::{Pace, flag, reason};
 
-/// The part of a thread's stack, around its stack pointer, that counts as its own state.
-const RED_ZONE: u64 = 128;
-const OWN_STACK: u64 = 1024;
-const DEAD_STACK: u64 = 64 << 10;
 /// The virtual time of a loop iteration that executes `pause`. Others take a nanosecond.
 const PAUSE_NANOS: u64 = 40;
 const LONGEST_SCHEDULE: usize = 1 << 22;
@@ -260,41 +254,5 @@ impl Machine {
         let quantum = self.state.world.thread(id).progress.quantum();
         self.context_mut(id).pace.refill(quantum);
         Ok(Some(halt))
-    }
-
-    /// Compares a thread's state with its earlier ones, and ends a livelock.
-    pub(super) fn check_progress(&mut self, id: ThreadId) -> Halt {
-        let registers = self.registers(id);
-        let clock_reads = self.process.shared.control().clock_reads;
-        let reads_clock =
-            std::mem::replace(&mut self.state.clock_reads_at_tick, clock_reads) != clock_reads;
-        let mut stack = [0; (RED_ZONE + OWN_STACK) as usize];
-        self.process.read_some(registers.rsp.wrapping_sub(RED_ZONE), &mut stack);
-        let from_outside = (clock_reads, self.state.world.inputs);
-        let vectors =
-            self.process.save_contexts().is_ok().then(|| self.context(id).extended.vectors());
-        let own = rustc_hash::FxBuildHasher.hash_one((registers, &stack, from_outside, vectors));
-        if self.state.world.tick(id, own) {
-            let repeating =
-                self.state.world.live().filter(|(_, thread)| thread.progress.is_repeating());
-            let tops = repeating.map(|(other, _)| self.registers(other).rsp);
-            let ignored: Vec<_> = tops
-                .map(|top| top.saturating_sub(DEAD_STACK)..top.saturating_add(OWN_STACK))
-                .collect();
-            if let Some(memory) = self.process.digest(self.state.world.threads.len(), &ignored) {
-                self.state.world.compare_memory(id, own, memory);
-            }
-        }
-        let world = &self.state.world;
-        let exhausted = self
-            .patience
-            .is_some_and(|patience| world.has_outwaited(patience, self.now(), reads_clock));
-        // A driver may yet answer a thread that can free the others.
-        let awaits_driver = world.waiting().any(|(_, wait)| *wait == Wait::Driver);
-        if !self.awaits_outside() && !awaits_driver && (exhausted || world.is_livelocked(&|_| true))
-        {
-            return Halt::Ended(Outcome::Livelock);
-        }
-        Halt::Paused
     }
 }

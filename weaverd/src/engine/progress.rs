@@ -1,0 +1,60 @@
+//! Hashes the state of threads and memory, to tell whether they are getting anywhere.
+
+use std::hash::BuildHasher;
+
+use super::run::Halt;
+use super::{Machine, Outcome, Wait};
+use crate::search::ThreadId;
+
+/// The part of a thread's stack, around its stack pointer, that counts as its own state.
+const RED_ZONE: u64 = 128;
+const OWN_STACK: u64 = 1024;
+const DEAD_STACK: u64 = 64 << 10;
+
+impl Machine {
+    /// A hash of a thread's registers, the top of its stack, and what has come in from outside.
+    pub fn own_state(&mut self, id: ThreadId) -> u64 {
+        let registers = self.registers(id);
+        let mut stack = [0; (RED_ZONE + OWN_STACK) as usize];
+        self.process.read_some(registers.rsp.wrapping_sub(RED_ZONE), &mut stack);
+        let from_outside = (self.process.shared.control().clock_reads, self.state.world.inputs);
+        let vectors =
+            self.process.save_contexts().is_ok().then(|| self.context(id).extended.vectors());
+        rustc_hash::FxBuildHasher.hash_one((registers, &stack, from_outside, vectors))
+    }
+
+    /// A hash of memory, less the own states of some threads. `None` if that is too much to read.
+    pub fn memory_state(&mut self, apart_from: &[ThreadId]) -> Option<u64> {
+        let tops = apart_from.iter().map(|thread| self.registers(*thread).rsp);
+        let ignored: Vec<_> =
+            tops.map(|top| top.saturating_sub(DEAD_STACK)..top.saturating_add(OWN_STACK)).collect();
+        self.process.digest(self.state.world.threads.len(), &ignored)
+    }
+
+    /// Compares a thread's state with its earlier ones, and ends a livelock.
+    pub(super) fn check_progress(&mut self, id: ThreadId) -> Halt {
+        let clock_reads = self.process.shared.control().clock_reads;
+        let reads_clock =
+            std::mem::replace(&mut self.state.clock_reads_at_tick, clock_reads) != clock_reads;
+        let own = self.own_state(id);
+        if self.state.world.tick(id, own) {
+            let repeating =
+                self.state.world.live().filter(|(_, thread)| thread.progress.is_repeating());
+            let repeating: Vec<ThreadId> = repeating.map(|(other, _)| other).collect();
+            if let Some(memory) = self.memory_state(&repeating) {
+                self.state.world.compare_memory(id, own, memory);
+            }
+        }
+        let world = &self.state.world;
+        let exhausted = self
+            .patience
+            .is_some_and(|patience| world.has_outwaited(patience, self.now(), reads_clock));
+        // A driver may yet answer a thread that can free the others.
+        let awaits_driver = world.waiting().any(|(_, wait)| *wait == Wait::Driver);
+        if !self.awaits_outside() && !awaits_driver && (exhausted || world.is_livelocked(&|_| true))
+        {
+            return Halt::Ended(Outcome::Livelock);
+        }
+        Halt::Paused
+    }
+}
