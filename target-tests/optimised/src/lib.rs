@@ -130,6 +130,16 @@ impl Machine {
         self.step.store(77, SeqCst);
     }
 
+    /// Spins until [`Self::locked`] has taken a step, and goes round while it holds the lock.
+    #[inline(never)]
+    pub fn awaiting(&self) {
+        let mut guard = self.lock.lock();
+        while self.step.load(SeqCst) < 2 {
+            drop(guard);
+            guard = self.lock.lock();
+        }
+    }
+
     /// Takes step 5, after a line that leaves no code.
     #[inline(never)]
     pub fn folding(&self) {

@@ -131,3 +131,25 @@ fn what_the_optimiser_removed_is_refused_with_the_reason() {
         assert!(reason.contains("optimised away"), "{reason}");
     });
 }
+
+#[test]
+fn a_spin_does_not_keep_its_lock_from_the_thread_that_would_end_it() {
+    weaver::sweep(Machine::default)
+        .main(Machine::awaiting)
+        .secondary(Machine::locked)
+        .options(SweepOptions::function("Machine::awaiting"))
+        .run();
+}
+
+#[test]
+fn a_merged_function_is_swept_with_its_type() {
+    for (twin, other) in [(Machine::twin_a as fn(&Machine), "twin_b"), (Machine::twin_b, "twin_a")]
+    {
+        let result = weaver::sweep(Machine::default)
+            .main(twin)
+            .secondary(|machine| weaver::observe(machine.step.load(SeqCst)))
+            .options(SweepOptions::types(["Machine"]).except([other]))
+            .try_run();
+        assert_eq!(Vec::from_iter(observed(&result)), [0, 77]);
+    }
+}

@@ -7,7 +7,7 @@ use std::task::{Context, Waker};
 use target_tests::guide::MyList;
 use weaver::{CodePosition, direct, function, position};
 
-use crate::subjects::{Accept, Circle, Shape, Square, Steps, Tally, free_function};
+use crate::subjects::{Accept, Circle, Shape, Square, Steps, Tally, free_function, going_round};
 use crate::support::{at_each_hit, line, line_number};
 
 #[track_caller]
@@ -198,6 +198,15 @@ fn a_generic_function_as_a_whole_or_one_instantiation() {
         assert_counts("start of Steps::generic", work, &[0, 1]);
         assert_counts(position!(start of Steps::generic::<u8>), work, &[0]);
         assert_counts(position!(start of Steps::generic::<Vec<u8>>), work, &[1]);
+    });
+}
+
+#[test]
+fn a_line_that_closes_a_long_loop_has_one_hit_a_round() {
+    direct(|| {
+        let counter = weaver::Breakpoint::at(line("jump back")).nth(10_000);
+        std::thread::spawn(|| going_round(2_000)).join().unwrap();
+        assert_eq!(counter.hits(), 2_000);
     });
 }
 

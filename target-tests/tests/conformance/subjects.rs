@@ -256,6 +256,17 @@ fn fail() {
     panic!("thrown on purpose");
 }
 
+/// The only instruction of the marked line is the jump that closes the loop.
+#[rustfmt::skip]
+pub fn going_round(mut rounds: u64) {
+    loop { // jump back
+        if rounds == 0 {
+            return;
+        }
+        rounds -= 1;
+    }
+}
+
 pub fn free_function(tally: &Tally) {
     tally.add();
 }

@@ -22,8 +22,11 @@ impl FirstCall {
         if point == Some(Point::Start) {
             self.function.get_or_insert_with(|| site.family.clone());
         }
-        if self.function.as_ref() != Some(&site.family) {
-            return false;
+        match &self.function {
+            // Only a closure comes before any start, as when its maker left no instructions.
+            None => return true,
+            Some(function) if *function != site.family => return false,
+            Some(_) => {}
         }
         // A future, iterator or closure that the call returned does its work afterwards.
         let belongs = !self.has_returned || (site.is_closure && self.depth == 0);

@@ -116,7 +116,14 @@ impl Machine {
         if jitter.is_some() && matches!(grant.until, Until::Contended(_) | Until::Focused(_)) {
             grant.until = Until::Blocked;
         }
+        let jitter_left = match grant.until {
+            Until::Probe => jitter.unwrap_or(thread.progress.jitter_left),
+            _ => 0,
+        };
         let (mask, budget) = match (grant.until, jitter) {
+            (Until::Probe, _) if jitter_left > 0 => {
+                (flag::ALWAYS, (self.state.positions[id.index()] != Position::Instruction).into())
+            }
             (Until::Blocked, Some(steps)) => (flag::ALWAYS, steps),
             (Until::Blocked, None) => (0, 0),
             (Until::Steps(steps), _) => (flag::LOGGED, steps),
@@ -133,6 +140,7 @@ impl Machine {
             self.advance_clock(until)?;
         }
         self.state.world.start_running(id);
+        self.state.world.thread_mut(id).progress.jitter_left = jitter_left;
         if let Some(wait) = self.state.world.thread_mut(id).expired.take() {
             self.time_out(id, &wait);
         }
@@ -233,7 +241,9 @@ impl Machine {
                         Some(Halt::Ended(Outcome::UseAfterFree { thread, address }))
                     }
                     _ => {
-                        self.state.world.thread_mut(id).progress.yielding = until == Until::Blocked;
+                        let progress = &mut self.state.world.thread_mut(id).progress;
+                        progress.yielding = until == Until::Blocked || progress.jitter_left == 1;
+                        progress.jitter_left = progress.jitter_left.saturating_sub(1);
                         self.recorder.is_due = until != Until::Blocked;
                         Some(Halt::Paused)
                     }

@@ -53,6 +53,8 @@ pub struct Progress {
     at_tick: bool,
     /// Whether it may run on from that tick although it is stuck.
     released: bool,
+    /// How much of its jitter is left, if it takes that a step at a time so as to miss no probe.
+    pub jitter_left: u64,
     /// Whether it has just stopped to let the others run.
     pub yielding: bool,
 }

@@ -36,6 +36,17 @@ impl Catalog {
             .filter_map(as_written)
     }
 
+    /// The functions whose symbols hold `stem` but whose code is another's, each with that other.
+    fn merged(&self, stem: &str) -> impl Iterator<Item = (&Definition, Signature)> {
+        let finder = Finder::new(stem);
+        self.file.symbols().iter().filter(|symbol| symbol.is_function).filter_map(move |symbol| {
+            finder.find(symbol.mangled.as_bytes())?;
+            let kept = self.definition_of(Callee::Local(symbol.address));
+            let kept = kept.filter(|kept| !symbol.mangled.starts_with(kept.mangled))?;
+            Some((kept, Signature::new(&demangle(symbol.mangled), None, true)?))
+        })
+    }
+
     /// Every definition of the one function that `name` stands for. An `async fn` is its body.
     pub(super) fn function(&self, name: &str) -> Result<Vec<&Definition>, PositionError> {
         let wanted = parse(name)?;
@@ -129,13 +140,14 @@ impl Catalog {
             let is_for_owner =
                 |it: &&Definition| it.die().name().is_some_and(|name| name.contains(owner.stem()));
             let provided = provided.iter().copied().filter(is_for_owner).filter_map(as_written);
-            for (definition, signature) in self.mentioning(owner.stem()).chain(provided) {
+            let is_member = |signature: &Signature| {
                 let is_left_out =
                     |name: &Name| signature.belongs_to(name) || signature.fit(name).is_some();
-                if signature.belongs_to(owner) && !unwanted.iter().any(is_left_out) {
-                    members.push(definition);
-                }
-            }
+                signature.belongs_to(owner) && !unwanted.iter().any(is_left_out)
+            };
+            let own = self.mentioning(owner.stem()).chain(provided);
+            members.extend(own.filter(|it| is_member(it.1)).map(|it| it.0));
+            members.extend(self.merged(owner.stem()).filter(|it| is_member(&it.1)).map(|it| it.0));
         }
         // Blanket impls, and the provided methods of standard traits, are not the type's own code.
         keep_least(&mut members, |member| !self.is_project_code(member.copies[0]));
@@ -170,19 +182,14 @@ impl Catalog {
             finder.find(symbol.mangled.as_bytes()).is_some()
                 && signature().is_some_and(|it| it.fit(wanted).is_some())
         });
-        match symbol.map(|symbol| (symbol, self.function_at(symbol.address))) {
-            Some((symbol, None))
-                if self.file.frames(symbol.address).iter().all(Frame::is_runtime) =>
-            {
-                return PositionError::Precompiled(name.into());
-            }
-            Some((_, None)) => return PositionError::NoDebugInfo(format!("`{name}`")),
-            Some((symbol, Some(kept)))
-                if !symbol.mangled.starts_with(self.definition(kept).mangled) =>
-            {
-                return PositionError::Merged { name: name.into(), other: self.name(kept) };
-            }
-            _ => {}
+        if let Some(symbol) = symbol.filter(|it| self.function_at(it.address).is_none()) {
+            return match self.file.frames(symbol.address).iter().all(Frame::is_runtime) {
+                true => PositionError::Precompiled(name.into()),
+                false => PositionError::NoDebugInfo(format!("`{name}`")),
+            };
+        }
+        if let Some((kept, _)) = self.merged(stem).find(|(_, it)| it.fit(wanted).is_some()) {
+            return PositionError::Merged { name: name.into(), other: demangle(kept.mangled) };
         }
         let has_similar_stem = |definition: &&Definition| {
             let short = definition.die().name().unwrap_or_default().split('<').next().unwrap_or("");

@@ -23,27 +23,27 @@ impl Translator {
         let pc = instruction.ip();
         let roles = module.map(|module| (module.image.roles(), pc.wrapping_sub(module.bias)));
         let body = roles.map_or(Body::Loud, |(roles, address)| roles.body(address));
-        if self.probes.contains(&pc) {
-            self.emit_event(
-                pc,
-                SiteKind::Probe,
-                PROBE_STAGE,
-                ALWAYS | flag::PROBE | flag::UNMUTABLE,
-            );
-        }
-        let entry = roles.and_then(|(roles, address)| roles.entries.get(&address));
-        if let Some(entry) = entry.or_else(|| self.resolved.get(&pc)) {
-            self.emit_entry(pc, *entry);
-        }
         let flow = instruction.flow_control();
         let target = instruction.near_branch_target();
         let loops = match flow {
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => target <= pc,
             _ => flow == FlowControl::IndirectBranch,
         };
-        if loops && matches!(body, Body::Loud | Body::Scope) {
-            let site = self.new_site(pc, SiteKind::Fuel, PROBE_STAGE);
-            self.code.burn_fuel(site);
+        let mut burns_fuel = loops && matches!(body, Body::Loud | Body::Scope);
+        if self.probes.contains(&pc) {
+            // A tick starts the instruction again, and the probe must not be hit twice.
+            if std::mem::take(&mut burns_fuel) {
+                self.emit_fuel(pc);
+            }
+            let flags = ALWAYS | flag::PROBE | flag::UNMUTABLE;
+            self.emit_event(pc, SiteKind::Probe, PROBE_STAGE, flags);
+        }
+        let entry = roles.and_then(|(roles, address)| roles.entries.get(&address));
+        if let Some(entry) = entry.or_else(|| self.resolved.get(&pc)) {
+            self.emit_entry(pc, *entry);
+        }
+        if burns_fuel {
+            self.emit_fuel(pc);
         }
         if body != Body::Silent && !self.reads_jump_table(process, module, instruction) {
             self.emit_accesses(module, instruction, body == Body::Quiet);
@@ -115,6 +115,11 @@ impl Translator {
         self.code.call_step(site, true);
         self.code.call(self.code.routines.syscall, site);
         self.emit_return(instruction.next_ip());
+    }
+
+    fn emit_fuel(&mut self, pc: u64) {
+        let site = self.new_site(pc, SiteKind::Fuel, PROBE_STAGE);
+        self.code.burn_fuel(site);
     }
 
     /// The step on which a system call or a tick returns to `pc`.

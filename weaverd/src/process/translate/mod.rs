@@ -213,7 +213,9 @@ impl Translator {
                 let block = self.block(subject, pc)?;
                 let first = self.sites.partition_point(|site| u64::from(site.code) < block);
                 let mut own = self.sites[first..].iter().take_while(|site| site.pc == pc);
-                Ok(own.find(|site| site.stage >= stage).map_or(block, |site| site.code.into()))
+                let is_step =
+                    |site: &&Site| site.stage >= stage && !matches!(site.kind, SiteKind::Fuel);
+                Ok(own.find(is_step).map_or(block, |site| site.code.into()))
             }
             Position::Returning => {
                 if let Some(code) = self.returns.get(&pc) {
