@@ -29,6 +29,10 @@ pub enum Error {
     )]
     TooLong { seconds: f64, state: String },
     #[error(
+        "an execution switched threads or passed a position four million times, and was still running near {place}. Search a shorter test, or keep positions out of long loops"
+    )]
+    TooManyStops { place: String },
+    #[error(
         "something outside Weaver ended the traced program with signal {0}. Run it again; if memory ran out, search a smaller test"
     )]
     Killed(i32),

@@ -11,7 +11,7 @@ use crate::sys::abi::{Pace, flag, reason};
 
 /// The virtual time of a loop iteration that executes `pause`. Others take a nanosecond.
 const PAUSE_NANOS: u64 = 40;
-const LONGEST_SCHEDULE: usize = 1 << 22;
+pub(super) const LONGEST_SCHEDULE: usize = 1 << 22;
 
 /// Why a grant ended.
 pub(super) enum Halt {

@@ -10,7 +10,7 @@ use weaver::protocol::{CHANNEL_VARIABLE, Op};
 
 use super::driver::Scheduled;
 use super::machine::{Machine, Phase, State};
-use super::run::Halt;
+use super::run::{Halt, LONGEST_SCHEDULE};
 use super::scratch::Scratch;
 use super::snapshot::Snapshot;
 use super::{Choice, Driver, Error, Execution, Outcome, Result, calls, interrupted};
@@ -230,6 +230,9 @@ impl Subject {
         }
         let machine = &self.machine;
         let place = machine.source_line(machine.running());
+        if machine.recorder.grants.len() > LONGEST_SCHEDULE {
+            return Error::TooManyStops { place };
+        }
         let state = match machine.in_call {
             Some(number) => {
                 format!("it is blocked in the system call {}, at {place}", calls::name(number as _))
