@@ -63,7 +63,7 @@ impl Remote for Steps {
 trait Local {
     async fn fetch_here(&self);
 
-    fn visit<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R>
+    fn call<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R>
     where
         Self: Sized;
 }
@@ -73,7 +73,7 @@ impl Local for Steps {
         self.fetching().await;
     }
 
-    fn visit<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R> {
+    fn call<F: FnOnce() -> R, R>(&self, visitor: F) -> impl Iterator<Item = R> {
         std::iter::once(visitor())
     }
 }
@@ -85,7 +85,7 @@ fn a_proxy_stops_before_the_first_poll_of_an_async_method_or_after_the_last() {
         let (remote, local) = (stop.wrap::<dyn Remote>(steps.clone()), stop.wrap(steps.clone()));
 
         let caller = TestThread::new(move || match is_local {
-            true => local.visit(|| local.fetch_here()).for_each(block_on),
+            true => local.call(|| local.fetch_here()).for_each(block_on),
             false => block_on(remote.fetch(None)),
         });
         caller.start();

@@ -23,9 +23,10 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     let is_send = async_trait.iter().any(|it| it.get_value_tokens().is_empty());
     let shared = is_send.then(|| quote!(Proxied: Send + Sync,));
     let predicates = quote!(#shared #(#predicates,)*);
-    let must_be_sized = declared.body_items.iter().any(|member| {
-    matches!(member, TraitMember::AssocFunction(it) if it.body.is_none() && needs_size(it))
-});
+    let must_be_sized = declared.body_items.iter().any(|member| match member {
+        TraitMember::AssocFunction(function) => function.body.is_none() && needs_size(function),
+        _ => false,
+    });
     let size = (!must_be_sized).then(|| quote!(?Sized+));
 
     let arguments: Vec<TokenTree> = arguments.into_iter().collect();
@@ -102,7 +103,11 @@ fn method(
 ) -> Result<TokenStream, Error> {
     let begin = match function.params.items().next() {
         Some(FnParam::Receiver(receiver)) if receiver.tk_ref.is_some() => {
-            Some(if receiver.tk_mut.is_some() { quote!(call_mut) } else { quote!(call) })
+            Some(if receiver.tk_mut.is_some() {
+                quote!(weaver_call_mut)
+            } else {
+                quote!(weaver_call)
+            })
         }
         _ => None,
     };

@@ -36,14 +36,19 @@ impl<T: ?Sized> Intercepted<T> {
         Intercepted { target, interceptor }
     }
 
+    // These two would hide a trait's methods of the same names.
     #[doc(hidden)]
-    pub fn call(&self, methods: &[&str], method: &'static str) -> PendingCall<'_, &T> {
+    pub fn weaver_call(&self, methods: &[&str], method: &'static str) -> PendingCall<'_, &T> {
         self.interceptor.check(methods);
         PendingCall { interceptor: &*self.interceptor, method, target: &self.target }
     }
 
     #[doc(hidden)]
-    pub fn call_mut(&mut self, methods: &[&str], method: &'static str) -> PendingCall<'_, &mut T> {
+    pub fn weaver_call_mut(
+        &mut self,
+        methods: &[&str],
+        method: &'static str,
+    ) -> PendingCall<'_, &mut T> {
         self.interceptor.check(methods);
         let Some(target) = Arc::get_mut(&mut self.target) else {
             panic!("`{method}` takes `&mut self`, so the proxy must be its target's only owner");
