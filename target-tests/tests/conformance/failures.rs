@@ -232,7 +232,8 @@ fn sweep_of_random_bytes() {
 #[test]
 fn a_failed_sweep_has_a_token_that_replays_its_random_bytes() {
     let test = "failures::sweep_of_random_bytes";
-    let found = run_test(&["--seed", "7"], test);
+    let found = run_test(&["--seed", "7", "--save"], test);
+    found.assert_says("not saved: the test itself says where threads stop");
     let replayed = replay(found.token(), &[&test_binary(), "--exact", test]);
     assert_eq!(replayed.assert_verdict("panic").record()["message"], found.record()["message"]);
     assert_ne!(run_test(&[], test).record()["message"], found.record()["message"]);

@@ -176,6 +176,13 @@ fn the_report_replays_and_ends_with_the_test_above() {
 }
 
 #[test]
+fn saving_points_to_the_test_in_the_report() {
+    let found = run_test(&["--save", "--regressions", "saved.txt"], "failing");
+    found.assert_verdict("not-linearizable").assert_says("not saved: keep the test in this report");
+    assert!(!found.folder.path().join("saved.txt").exists());
+}
+
+#[test]
 #[ignore = "a subject with nothing to check"]
 fn only_blocks() {
     weaver::linearizable(|| BlockingQueue::new(Fixed))

@@ -69,8 +69,9 @@ impl<'j> Run<'j> {
                 if let Some(trial) = trial {
                     let package = self.job.invocation.package();
                     trials::describe(&mut finding, trial, &result.panics, &package);
-                } else if self.job.flags.save && request.kind == SearchKind::Explore {
-                    finding.notes.extend(self.save(&finding));
+                }
+                if self.job.flags.save {
+                    finding.notes.extend(self.save(&finding, &request.kind));
                 }
                 result.failure = Some(finding.verdict.name().into());
                 result.replay = finding.token.as_ref().map(ToString::to_string);
@@ -227,7 +228,13 @@ impl<'j> Run<'j> {
     }
 
     /// Adds a failure to the regression file, and says how that went.
-    fn save(&self, finding: &report::Finding) -> Option<String> {
+    fn save(&self, finding: &report::Finding, kind: &SearchKind) -> Option<String> {
+        let not_saved = |reason| Some(format!("The schedule is not saved: {reason}."));
+        match kind {
+            SearchKind::Explore => {}
+            SearchKind::Directed(_) => return not_saved("the test itself says where threads stop"),
+            SearchKind::Trial(_) => return not_saved("keep the test in this report instead"),
+        }
         let (file, token) = (self.job.regression_file(), finding.token.as_ref()?);
         let comment = finding.cause.as_deref().unwrap_or(finding.verdict.name());
         Some(match RegressionFile::save(&file, &self.job.key(), token, comment) {
