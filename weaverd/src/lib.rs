@@ -2,9 +2,10 @@
 #![deny(unsafe_code)]
 
 pub mod address;
+pub mod analysis;
 pub mod cli;
 pub mod debuginfo;
-pub mod direct;
+pub mod directed;
 pub mod engine;
 mod error;
 pub mod explain;
@@ -12,7 +13,11 @@ mod model;
 mod process;
 pub mod replay;
 pub mod report;
+pub mod runner;
+pub mod schedule;
 pub mod search;
+mod semantics;
 mod suspension;
 #[allow(unsafe_code)]
 mod sys;
+mod translate;

@@ -4,9 +4,9 @@
 use weaver::protocol::SUSPENSION;
 
 use crate::engine::{
-    self, Choice, Driver, Execution, Grant, Machine, Result, Status, Subject, Until, Wait,
+    self, Answer, Driver, Execution, Grant, Machine, Result, Status, Subject, Until, Wait,
 };
-use crate::search::{StepKind, ThreadId};
+use crate::schedule::{StepKind, ThreadId};
 
 /// How many turns the other threads may spend spinning or sleeping before they count as waiting.
 const PATIENCE: u32 = 100;
@@ -53,7 +53,7 @@ struct Suspender {
 }
 
 impl Driver for Suspender {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         if self.racers.is_empty() {
             let racing = |t| matches!(machine.status(t), Status::Blocked(Wait::Race(_)));
             if machine.threads().any(racing) {
@@ -63,18 +63,18 @@ impl Driver for Suspender {
             }
         }
         let Some(&victim) = self.racers.get(self.victim).filter(|_| !self.released) else {
-            return Ok(Choice::Default);
+            return Ok(Answer::Default);
         };
         if !self.suspended {
             if matches!(machine.status(victim), Status::Blocked(_) | Status::Exited) {
                 self.released = true;
-                return Ok(Choice::Default);
+                return Ok(Answer::Default);
             }
             // Only a write can give another thread something to wait for.
             let own = machine.steps().iter().filter(|step| step.thread == victim);
             let writes = own.filter(|step| matches!(step.kind, StepKind::Write | StepKind::Atomic));
             if (writes.count() as u64) < self.after {
-                return Ok(Choice::Run(Grant::new(victim, Until::Steps(1))));
+                return Ok(Answer::Run(Grant::new(victim, Until::Steps(1))));
             }
             self.suspended = true;
         }
@@ -84,17 +84,17 @@ impl Driver for Suspender {
 
 impl Suspender {
     /// Runs the other threads in turn, until they have finished or plainly cannot.
-    fn without(&mut self, victim: ThreadId, machine: &Machine) -> Choice {
+    fn without(&mut self, victim: ThreadId, machine: &Machine) -> Answer {
         let done = |t: &ThreadId| {
             *t == victim || matches!(machine.status(*t), Status::Blocked(Wait::Done))
         };
         if self.racers.iter().all(done) {
             self.released = true;
-            return Choice::Default;
+            return Answer::Default;
         }
         let others = || machine.threads().filter(|t| *t != victim && !machine.is_harness(*t));
         if let Some(thread) = others().find(|t| matches!(machine.status(*t), Status::Runnable)) {
-            return Choice::Run(Grant::new(thread, Until::Blocked));
+            return Answer::Run(Grant::new(thread, Until::Blocked));
         }
         let idle: Vec<_> = others()
             .filter(|t| {
@@ -104,9 +104,9 @@ impl Suspender {
         self.idle_turns += 1;
         if !idle.is_empty() && self.idle_turns <= PATIENCE {
             let thread = idle[self.idle_turns as usize % idle.len()];
-            return Choice::Run(Grant::new(thread, Until::Blocked));
+            return Answer::Run(Grant::new(thread, Until::Blocked));
         }
         self.released = true;
-        Choice::Run(Grant { thread: victim, until: Until::Blocked, stall: SUSPENSION })
+        Answer::Run(Grant { thread: victim, until: Until::Blocked, stall: SUSPENSION })
     }
 }

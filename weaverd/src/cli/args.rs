@@ -4,19 +4,21 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::builder::{FalseyValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 use crate::replay::Token;
 use crate::report::Outputs;
+use crate::schedule::{Check, Fault};
 use crate::search::{Shard, StrategyName};
 
 const AFTER_HELP: &str = "\
 Examples:
   weaverd test --explore              search the ordinary tests of the crate in this folder
   weaverd explore -- ./server --demo  search any program
-  weaverd replay w1-... -- ./server   run one reported schedule again
+  weaverd replay w2-... -- ./server   run one reported schedule again
 
 Exit status: 0 nothing found; 1 a bug found or a test failed; 2 Weaver could not do its job.
 One thread runs at a time, so results are sequentially consistent.";
@@ -152,6 +154,15 @@ pub(super) struct SearchFlags {
     /// Run part I of N of each search, for a CI matrix
     #[arg(long, value_name = "I/N", env = "WEAVER_SHARD")]
     pub shard: Option<Given<Shard>>,
+    /// Leave out these checks
+    #[arg(long, value_name = "LIST", env = "WEAVER_WITHOUT", value_delimiter = ',')]
+    pub without: Vec<Check>,
+    /// Inject these faults
+    #[arg(long, value_name = "LIST", env = "WEAVER_FAULTS", value_delimiter = ',')]
+    pub faults: Vec<Fault>,
+    /// How long runnable work may be held up in one execution [default: 50ms]
+    #[arg(long, value_name = "TIME", env = "WEAVER_STALL", value_parser = humantime::parse_duration)]
+    pub stall: Option<Duration>,
     /// Add each failing schedule to the regression file, whose schedules run first from then on
     #[arg(long, env = "WEAVER_SAVE", value_parser = FalseyValueParser::new())]
     pub save: bool,

@@ -1,11 +1,11 @@
 //! What steers an execution, and what comes of one.
 
 use super::{Error, Machine, Result};
-use crate::search::{Detail, Grant, Schedule, Scheduler, ThreadId, Trace};
+use crate::schedule::{Detail, Grant, Schedule, Scheduler, ThreadId, Trace};
 
 /// A driver's answer at a stop.
 #[derive(Clone, Debug)]
-pub enum Choice {
+pub enum Answer {
     /// Run this thread.
     Run(Grant),
     /// Do as the default policy does. With no thread ready that is to let time pass, wait for the
@@ -18,7 +18,7 @@ pub enum Choice {
 /// Decides who runs.
 pub trait Driver {
     /// Asked at every stop.
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice>;
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer>;
 
     /// Takes a client's `Op::Direct`. The thread stays blocked until [`Machine::reply`].
     fn request(
@@ -38,11 +38,11 @@ pub trait Driver {
 }
 
 /// Drives an execution by a pure scheduler.
-pub(super) struct Scheduled<'a>(pub &'a mut dyn Scheduler);
+pub(crate) struct Scheduled<'a>(pub &'a mut dyn Scheduler);
 
 impl Driver for Scheduled<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
-        Ok(self.0.choose(&machine.view()).map_or(Choice::Default, Choice::Run))
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
+        Ok(self.0.choose(&machine.view()).map_or(Answer::Default, Answer::Run))
     }
 
     fn detail(&self) -> Detail {

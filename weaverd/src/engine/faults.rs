@@ -6,9 +6,9 @@ use super::machine::Machine;
 use super::run::{Flow, Halt};
 use super::{Error, Outcome};
 use crate::process::SignalInfo;
-use crate::process::translate::Position;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::layout::{AGENT, AGENT_END, PAGE};
+use crate::translate::Position;
 
 /// The virtual time stamp counter runs at 3 GHz, and reading it takes this long.
 const CYCLES_PER_NANO: u64 = 3;

@@ -6,7 +6,7 @@ use super::machine::Machine;
 use super::{Outcome, Result, Wait};
 use crate::model::timers::TimerId;
 use crate::process::word_bytes;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::layout::SCRATCH;
 
 /// How long each real wait for the outside lasts.
@@ -36,7 +36,14 @@ impl Machine {
     }
 
     pub(super) fn update_readiness(&mut self, allowed: &dyn Fn(ThreadId) -> bool) {
-        self.state.world.readiness(self.now(), self.awaits_outside(), allowed, &mut self.readiness);
+        let most_stall = self.rules.stall.as_nanos() as u64;
+        self.state.world.readiness(
+            self.now(),
+            most_stall,
+            self.awaits_outside(),
+            allowed,
+            &mut self.readiness,
+        );
     }
 
     fn waits_on_descriptors(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A subject's process together with its model, and what drivers may see of them.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use super::scratch::Scratch;
 use super::{Result, Wait};
 use crate::address::{Module, Registers};
 use crate::debuginfo::{Memory, Target};
-use crate::model::{self, MOST_STALL, World};
-use crate::process::translate::{Position, Translator};
+use crate::model::{self, World};
 use crate::process::{Loaded, Process};
-use crate::search::{Readiness, Step, ThreadId, View};
+use crate::schedule::{ChoicePlan, Gap, Readiness, Rules, Step, ThreadId, View};
 use crate::sys::abi::Context;
+use crate::translate::{Position, Translator};
 
 /// What a thread is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ impl Status {
 
 /// How far the subject is into a search.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     /// It is in none.
     #[default]
     Outside,
@@ -48,7 +49,7 @@ pub(super) enum Phase {
 
 /// All of a subject that lives in weaverd. A snapshot is a copy of this and a fork of the process.
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(crate) struct State {
     pub world: World,
     pub positions: Vec<Position>,
     pub loaded: Rc<Vec<Loaded>>,
@@ -69,16 +70,17 @@ pub(super) struct State {
     pub searches: usize,
     /// How often the clock had been read at the last tick of any thread.
     pub clock_reads_at_tick: u64,
+    pub gaps: BTreeSet<Gap>,
     pub output: Vec<u8>,
     pub observations: Vec<Vec<u8>>,
 }
 
 /// A stopped subject.
 pub struct Machine {
-    pub(super) state: State,
+    pub(crate) state: State,
     pub(super) process: Process,
     pub(super) translator: Translator,
-    pub(super) recorder: Recorder,
+    pub(crate) recorder: Recorder,
     pub(super) scratch: Scratch,
     pub(super) seed: u64,
     pub(super) readiness: Vec<Readiness>,
@@ -86,11 +88,14 @@ pub struct Machine {
     pub(super) taken: u64,
     /// How many fruitless waits make a livelock.
     pub(super) patience: Option<u64>,
+    pub(super) rules: Rules,
+    /// How the executions that follow are to choose.
+    pub(super) choices: ChoicePlan,
     /// The real system call in progress.
     pub(super) in_call: Option<u64>,
     pub(super) probes: Vec<u64>,
     /// Whether it has used a file or port that another copy of it would use too.
-    pub(super) shares_machine: bool,
+    pub(crate) shares_machine: bool,
     /// The first pages of small stacks, left inaccessible in the expectation of becoming guards.
     pub(super) undecided: rustc_hash::FxHashSet<u64>,
 }
@@ -191,7 +196,7 @@ impl Machine {
 
     /// What a scheduler may know of this stop.
     pub fn view(&self) -> View<'_> {
-        let stall_left = Duration::from_nanos(MOST_STALL.saturating_sub(self.state.world.stalled));
+        let stall_left = self.rules.stall.saturating_sub(self.stalled());
         View {
             threads: &self.readiness,
             live: self.state.world.live_ids(),

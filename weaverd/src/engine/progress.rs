@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use super::run::Halt;
 use super::{Machine, Outcome, Wait};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// The part of a thread's stack, around its stack pointer, that counts as its own state.
 const RED_ZONE: u64 = 128;

@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::calls;
 use super::machine::{Machine, Phase};
-use crate::process::translate::SiteKind;
-use crate::search::{Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until};
+use crate::schedule::{
+    Chooser, Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until,
+};
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{LOG, SHADOW};
+use crate::translate::SiteKind;
 
 /// The most steps kept of an execution in a search, and of one that is replayed.
 const AFFORDABLE_STEPS: usize = 100_000;
@@ -28,11 +30,12 @@ struct Carried {
 }
 
 #[derive(Default)]
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     pub trace: Trace,
     /// Every grant, as it was carried out, and `None` for each time that nothing could run.
     pub grants: Vec<Option<Grant>>,
     pub preemptions: usize,
+    pub chooser: Chooser,
     /// How many steps have been logged.
     pub steps: u64,
     /// Whether the last grant ended at its limit.
@@ -137,8 +140,14 @@ impl Machine {
         let mut trace = std::mem::take(&mut self.recorder.trace);
         trace.steps.clear();
         let trace = Trace { steps: trace.steps, whole: everything, ..Trace::default() };
-        self.recorder =
-            Recorder { trace, detail, counts_everything: everything, ..Recorder::default() };
+        let chooser = Chooser::new(&self.choices);
+        self.recorder = Recorder {
+            trace,
+            chooser,
+            detail,
+            counts_everything: everything,
+            ..Recorder::default()
+        };
         self.process.shared.control_mut().log_next = LOG;
         let focus =
             if let Some(Detail::Contended(focus)) = detail { focus } else { previous_focus };
@@ -159,13 +168,13 @@ impl Machine {
     }
 
     /// Notes that threads contend for `bytes`, which belong to `class`.
-    pub(super) fn mark(&mut self, bytes: Range<u64>, class: u8) {
+    pub(crate) fn mark(&mut self, bytes: Range<u64>, class: u8) {
         let shadow =
             self.process.shared.bytes(SHADOW + u64::from(bytes.start as u32), bytes.count());
         shadow.iter_mut().for_each(|byte| *byte = *byte & flag::FREED | class);
     }
 
-    pub(super) fn class_at(&self, address: u64) -> u8 {
+    pub(crate) fn class_at(&self, address: u64) -> u8 {
         self.process.shared.shadow(address) & !flag::FREED
     }
 

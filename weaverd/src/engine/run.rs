@@ -5,9 +5,9 @@ use super::{Error, Launch, Outcome, Result, Wait};
 use crate::model::State;
 use crate::model::fairness::Quantum;
 use crate::process::Stop;
-use crate::process::translate::{self, Position, Site, SiteKind};
-use crate::search::{Grant, Readiness, StepKind, ThreadId, Until};
+use crate::schedule::{Grant, Readiness, StepKind, ThreadId, Until};
 use crate::sys::abi::{Pace, flag, reason};
+use crate::translate::{self, Position, Site, SiteKind};
 
 /// The virtual time of a loop iteration that executes `pause`. Others take a nanosecond.
 const PAUSE_NANOS: u64 = 40;

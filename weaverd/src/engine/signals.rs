@@ -5,11 +5,11 @@ use super::run::{Flow, Halt};
 use super::{Outcome, Result, Wait};
 use crate::address::Registers;
 use crate::model::signals::{Action, Effect, Pending, bit};
-use crate::process::translate::Position;
 use crate::process::{SignalInfo, word_bytes};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::EXTENDED_STATE_BYTES;
 use crate::sys::abi::quick_calls::SECOND;
+use crate::translate::Position;
 
 /// Where a function that weaverd called returns to. Nothing is mapped there.
 pub(super) const CALL_RETURN: u64 = 0x800;

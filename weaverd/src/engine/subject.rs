@@ -13,14 +13,14 @@ use super::machine::{Machine, Phase, State};
 use super::run::{Halt, LONGEST_SCHEDULE};
 use super::scratch::Scratch;
 use super::snapshot::Snapshot;
-use super::{Choice, Driver, Error, Execution, Outcome, Result, calls, interrupted};
+use super::{Answer, Driver, Error, Execution, Outcome, Result, calls, interrupted};
 use crate::model::{Thread, random};
-use crate::process::translate::{Position, Translator};
 use crate::process::{Image, Process, Zygote};
-use crate::search::{Follow, Grant, Readiness, Schedule, ThreadId, Until};
+use crate::schedule::{ChoicePlan, Follow, Grant, Readiness, Rules, Schedule, ThreadId, Until};
 use crate::sys::abi::Pace;
 use crate::sys::abi::quick_calls::SS_DISABLE;
 use crate::sys::cores::{Core, Pinned};
+use crate::translate::{Position, Translator};
 
 /// How long one execution, or the way to a search, may take unless the caller says otherwise.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -60,8 +60,8 @@ pub enum Pause {
 
 /// A traced program. It is killed when this is dropped.
 pub struct Subject {
-    pub(super) machine: Machine,
-    pub(super) launch: Launch,
+    pub(crate) machine: Machine,
+    pub(crate) launch: Launch,
     /// The latest snapshot from before the current search, and the latest from within it.
     base: Option<Snapshot>,
     inner: Option<Snapshot>,
@@ -70,9 +70,9 @@ pub struct Subject {
     /// Whether the machine has moved on from where the next execution starts.
     spent: bool,
     /// The results of the searches so far, and how many tells the caller has had.
-    pub(super) results: Vec<Vec<u8>>,
+    pub(crate) results: Vec<Vec<u8>>,
     told: usize,
-    pub(super) time_limit: Duration,
+    pub(crate) time_limit: Duration,
     pinned: Option<Pinned>,
 }
 
@@ -82,7 +82,7 @@ impl Subject {
         Subject::launch_on(launch, Core::any())
     }
 
-    pub(super) fn launch_on(launch: &Launch, core: Core) -> Result<Subject> {
+    pub(crate) fn launch_on(launch: &Launch, core: Core) -> Result<Subject> {
         let unreadable = |source| Error::Unreadable { path: launch.program.clone(), source };
         let program = std::path::absolute(&launch.program).map_err(unreadable)?;
         let image = Image::open(&program)?;
@@ -126,6 +126,8 @@ impl Subject {
             readiness: Vec::new(),
             taken: 0,
             patience: None,
+            rules: Rules::sequential(),
+            choices: ChoicePlan::default(),
             in_call: None,
             probes: Vec::new(),
             undecided: Default::default(),
@@ -195,6 +197,7 @@ impl Subject {
     pub fn conclude(&mut self, result: &[u8]) {
         self.results.push(result.to_vec());
         self.inner = None;
+        self.adopt(&Schedule { rules: Rules::sequential(), ..Schedule::default() });
     }
 
     /// Runs one execution of the search that the subject is paused at.
@@ -211,11 +214,28 @@ impl Subject {
     /// Runs `schedule`. Segments that do not apply are skipped: see [`Execution::divergence`].
     pub fn replay(&mut self, schedule: &Schedule) -> Result<Execution> {
         let mut follow = Follow::new(schedule.segments.clone());
-        self.set_patience(schedule.patience);
+        self.adopt(schedule);
         let mut execution = self.execute(&mut Scheduled(&mut follow))?;
         follow.finish(execution.schedule.segments.iter().map(|segment| segment.steps).sum());
         execution.divergence = follow.divergence;
         Ok(execution)
+    }
+
+    /// Makes the executions that follow keep to all of `schedule` but its segments.
+    pub fn adopt(&mut self, schedule: &Schedule) {
+        self.set_patience(schedule.patience);
+        self.set_rules(&schedule.rules);
+        self.set_choices(ChoicePlan { fixed: schedule.choices.clone(), ..ChoicePlan::default() });
+    }
+
+    /// Sets what the executions that follow check, and what may be varied in them.
+    pub fn set_rules(&mut self, rules: &Rules) {
+        self.machine.rules.clone_from(rules);
+    }
+
+    /// Sets how the executions that follow choose.
+    pub fn set_choices(&mut self, choices: ChoicePlan) {
+        self.machine.choices = choices;
     }
 
     /// Sets [`Schedule::patience`] for the executions that follow.
@@ -333,9 +353,9 @@ impl Subject {
         loop {
             machine.update_readiness(&|_| true);
             let halt = match driver.choose(machine)? {
-                Choice::Run(grant) => machine.run(grant)?,
-                Choice::Default => machine.run_by_default()?,
-                Choice::End(outcome) => return Ok(outcome),
+                Answer::Run(grant) => machine.run(grant)?,
+                Answer::Default => machine.run_by_default()?,
+                Answer::End(outcome) => return Ok(outcome),
             };
             match halt {
                 Halt::Ended(outcome) => return Ok(outcome),
@@ -354,6 +374,7 @@ impl Subject {
         let mut trace = std::mem::take(&mut machine.recorder.trace);
         // One that ended before there was anything to choose has no steps to miss.
         trace.whole |= machine.state.phase != Phase::Searching;
+        trace.gaps.extend(machine.state.gaps.iter().cloned());
         let view = machine.view();
         let others =
             view.those(Readiness::is_possible).filter(|thread| *thread != machine.running());
@@ -365,7 +386,13 @@ impl Subject {
         let patience = machine.patience.filter(|patience| machine.state.world.waits > *patience);
         Ok(Execution {
             outcome,
-            schedule: Schedule { seed: machine.seed, patience, segments: trace.segments.clone() },
+            schedule: Schedule {
+                seed: machine.seed,
+                patience,
+                segments: trace.segments.clone(),
+                choices: trace.choices(),
+                rules: machine.rules.clone(),
+            },
             preemptions: machine.recorder.preemptions,
             trace,
             output,

@@ -6,7 +6,7 @@
 use super::plans::{UNTIL_BLOCKED, until_blocked};
 use super::shrink::boundary;
 use super::trials::{Run, Trials};
-use crate::search::{Segment, Step, StepKind, ThreadId};
+use crate::schedule::{Segment, Step, StepKind, ThreadId};
 
 /// How far into a critical section to look for the data that it guards.
 const CRITICAL_SECTION: usize = 2000;

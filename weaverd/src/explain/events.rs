@@ -10,7 +10,7 @@ use super::wording::{callee, duration, verb};
 use crate::debuginfo::Frame;
 use crate::engine::Wait;
 use crate::report::{Event, EventKind, count};
-use crate::search::{StepKind, ThreadId};
+use crate::schedule::{StepKind, ThreadId};
 
 /// Parts of std's types that change all the time and explain nothing.
 const BOOKKEEPING: [&str; 5] = [".poison", ".strong", ".weak", ".buf", ".buf.cap"];

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::operations::{Operation, operation};
 use crate::debuginfo::{Activation, Frame, Named, Shape};
-use crate::engine::{Choice, Driver, Machine, Outcome, Result, Status, Subject, Wait};
-use crate::search::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
+use crate::engine::{Answer, Driver, Machine, Outcome, Result, Status, Subject, Wait};
+use crate::schedule::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
 
 /// How often an address is looked for, as different stacks know different names.
 const NAMING_ATTEMPTS: u8 = 3;
@@ -169,7 +169,7 @@ impl Inspector {
     ) -> Result<Examined> {
         let stops = wanted.iter().flat_map(|at| [*at, at + 1]);
         let schedule = &run.execution.schedule;
-        subject.set_patience(schedule.patience);
+        subject.adopt(schedule);
         let mut driver = Examining {
             inspector: self,
             follow: Follow::new(schedule.segments.clone()),
@@ -229,7 +229,7 @@ pub fn at_most(grant: Grant, steps: u64) -> Grant {
 }
 
 impl Driver for Examining<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         let now = machine.steps().len();
         let latest = self.examined.steps.get_mut(&now.wrapping_sub(1));
         if let Some(seen) = latest.filter(|seen| seen.blocked.is_none()) {
@@ -240,9 +240,9 @@ impl Driver for Examining<'_> {
         }
         let next_stop = self.stops.range(now + 1..).next();
         if next_stop.is_none() && !self.to_end {
-            return Ok(Choice::End(Outcome::Abandoned));
+            return Ok(Answer::End(Outcome::Abandoned));
         }
-        let Some(grant) = self.follow.choose(&machine.view()) else { return Ok(Choice::Default) };
+        let Some(grant) = self.follow.choose(&machine.view()) else { return Ok(Answer::Default) };
 
         let preemption = self.run.preemptions.binary_search_by_key(&now, |(step, _)| *step);
         let is_near = || self.wanted.range(now.saturating_sub(1)..=now).next().is_some();
@@ -258,6 +258,6 @@ impl Driver for Examining<'_> {
             let values = [value_at(machine, step), None];
             self.examined.steps.insert(now, Seen { step: *step, calls, values, blocked: None });
         }
-        Ok(Choice::Run(next_stop.map_or(grant, |stop| at_most(grant, (stop - now) as u64))))
+        Ok(Answer::Run(next_stop.map_or(grant, |stop| at_most(grant, (stop - now) as u64))))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::search::{Segment, ThreadId};
+use crate::schedule::{Segment, ThreadId};
 
 /// In a plan, a segment this long runs until its thread blocks, spins or exits.
 pub const UNTIL_BLOCKED: u64 = u64::MAX;

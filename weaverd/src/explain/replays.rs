@@ -5,9 +5,9 @@ use object::{Object, ObjectSection, SectionKind};
 use super::inspect::{Inspector, at_most};
 use super::wording::{at, thread_names};
 use crate::debuginfo::DebugFile;
-use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject};
+use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Subject};
 use crate::replay::Token;
-use crate::search::{Follow, Schedule, Scheduler, Step};
+use crate::schedule::{Follow, Schedule, Scheduler, Step};
 
 /// The execution that a token led to.
 pub struct Replayed {
@@ -120,7 +120,7 @@ struct Approach {
 }
 
 impl Driver for Approach {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         /// A thread that exits takes fewer steps than this after its last line.
         const WATCHED: usize = 200;
         let grant = self.follow.choose(&machine.view());
@@ -131,9 +131,9 @@ impl Driver for Approach {
             self.place = Some(thread_names(machine).swap_remove(thread.index()) + &at(Some(frame)));
         }
         Ok(match grant {
-            _ if left == 0 => Choice::End(Outcome::Abandoned),
-            Some(grant) => Choice::Run(at_most(grant, left.saturating_sub(WATCHED).max(1) as u64)),
-            None => Choice::Default,
+            _ if left == 0 => Answer::End(Outcome::Abandoned),
+            Some(grant) => Answer::Run(at_most(grant, left.saturating_sub(WATCHED).max(1) as u64)),
+            None => Answer::Default,
         })
     }
 }

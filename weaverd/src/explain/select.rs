@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::cause::changes;
-use crate::search::{Step, StepKind, ThreadId, Trace};
+use crate::schedule::{Step, StepKind, ThreadId, Trace};
 
 /// The most shared steps that are examined.
 const MOST_STEPS: usize = 400;

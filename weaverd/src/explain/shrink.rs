@@ -8,7 +8,7 @@ use super::plans::{
     Edit, UNTIL_BLOCKED, alone, hoist, is_preempted, keep_only, next_of_same_thread, pull,
     pull_span, push, push_span, renumber, run_on, without_stall,
 };
-use crate::search::{Segment, ThreadId};
+use crate::schedule::{Segment, ThreadId};
 
 /// At how many atomics, and how many evenly spaced steps, a lone preemption is tried.
 pub const SWEEP: u64 = 64;

@@ -14,7 +14,7 @@ use super::wording::{Sentence, at, duration, thread_names};
 use crate::debuginfo::{DebugFile, Location};
 use crate::engine::{Machine, Outcome, Result, Subject};
 use crate::report::{Event, EventKind, Finding, Sources, Stack, Verdict};
-use crate::search::{Step, StepKind};
+use crate::schedule::{Step, StepKind};
 
 /// How many of the last panics and of the delays are examined.
 const MOST: usize = 16;

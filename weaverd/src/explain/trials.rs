@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::plans::UNTIL_BLOCKED;
 use super::shrink::{Failing, SWEEP, Trial};
 use super::verdict::Signature;
-use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
-use crate::search::{Grant, Readiness, Schedule, Segment, StepKind, ThreadId, Trace, Until};
+use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
+use crate::schedule::{Grant, Readiness, Schedule, Segment, StepKind, ThreadId, Trace, Until};
 
 /// A time for which threads that could have run were held up.
 #[derive(Clone, Copy, Debug)]
@@ -127,15 +127,15 @@ fn first_atomics(trace: &Trace) -> Vec<(ThreadId, u64)> {
 }
 
 impl Driver for Planned<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
-            return Ok(Choice::End(Outcome::Abandoned));
+            return Ok(Answer::End(Outcome::Abandoned));
         }
         let grant = self.next_grant(machine);
         if let Some(thread) = grant.map(|grant| grant.thread).or(machine.view().default_thread()) {
             self.note(machine, thread, grant.map_or(Duration::ZERO, |grant| grant.stall));
         }
-        Ok(grant.map_or(Choice::Default, Choice::Run))
+        Ok(grant.map_or(Answer::Default, Answer::Run))
     }
 }
 
@@ -150,7 +150,7 @@ pub struct Trials<'a> {
 
 impl<'a> Trials<'a> {
     pub fn new(subject: &'a mut Subject, failure: &Execution) -> Self {
-        let settings = Schedule { segments: Vec::new(), ..failure.schedule };
+        let settings = Schedule { segments: Vec::new(), ..failure.schedule.clone() };
         Trials { subject, signature: Signature::of(failure), settings, deadline: None }
     }
 
@@ -165,7 +165,7 @@ impl<'a> Trials<'a> {
 
     /// The failure's schedule with other segments.
     pub fn schedule(&self, segments: &[Segment]) -> Schedule {
-        Schedule { segments: segments.to_vec(), ..self.settings }
+        Schedule { segments: segments.to_vec(), ..self.settings.clone() }
     }
 
     /// Runs a plan. One that strays into what Weaver cannot do is just of no use.
@@ -173,7 +173,7 @@ impl<'a> Trials<'a> {
         if self.is_spent() {
             return None;
         }
-        self.subject.set_patience(self.settings.patience);
+        self.subject.adopt(&self.settings);
         let mut planned = Planned { plan, deadline: self.deadline, ..Planned::default() };
         let execution = self.subject.execute(&mut planned).ok()?;
         let is_usable = execution.outcome != Outcome::Abandoned && execution.trace.whole;

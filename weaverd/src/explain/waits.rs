@@ -10,7 +10,7 @@ use super::operations::Operation;
 use super::wording::{at, callee};
 use crate::engine::{Machine, Status, Wait};
 use crate::report::{Stack, count, list};
-use crate::search::{Step, StepKind, ThreadId};
+use crate::schedule::{Step, StepKind, ThreadId};
 
 /// A waiter's lock is among the last few addresses that it changed atomically.
 const CANDIDATES: usize = 8;

@@ -9,7 +9,7 @@ use super::operations::Operation;
 use crate::debuginfo::{Frame, Location, short_name};
 use crate::engine::Machine;
 use crate::report::place;
-use crate::search::{StepKind, ThreadId};
+use crate::schedule::{StepKind, ThreadId};
 
 /// What each thread is called: its own name, or its number among the spawned ones.
 pub fn thread_names(machine: &Machine) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

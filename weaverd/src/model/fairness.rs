@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{State, Thread, World};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// How many yields a timeout counts as.
 pub const TIMEOUT_WEIGHT: u64 = 20;

@@ -1,7 +1,7 @@
 //! Futex queues. Waiters are woken in the order in which they came, as the kernel does.
 
 use super::{State, Wait, World};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 impl World {
     /// Up to `limit` threads that wait at `word` for one of `wanted`.

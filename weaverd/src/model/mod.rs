@@ -11,10 +11,9 @@ pub mod signals;
 mod thread;
 pub mod timers;
 
-pub use readiness::MOST_STALL;
 pub use thread::{State, Thread, Unfinished, Wait};
 
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// The model of one process.
 #[derive(Clone, Default)]

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// Fills `bytes` for a thread's `draw`th request.
 pub fn fill(seed: u64, thread: ThreadId, draw: u64, bytes: &mut [u8]) {

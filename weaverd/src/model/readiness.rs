@@ -1,11 +1,7 @@
 //! Which threads could run next, now or by letting virtual time pass.
 
 use super::{State, World};
-use crate::search::{Readiness, ThreadId};
-
-/// How long runnable threads may be held up in one execution, in nanoseconds: long enough for a
-/// 10 ms timeout to race with its waker, and too short for a watchdog.
-pub const MOST_STALL: u64 = 50_000_000;
+use crate::schedule::{Readiness, ThreadId};
 
 impl World {
     /// When the next wait times out or timer fires.
@@ -17,6 +13,7 @@ impl World {
     pub fn readiness(
         &self,
         now: u64,
+        most_stall: u64,
         outside: bool,
         allowed: &dyn Fn(ThreadId) -> bool,
         all: &mut Vec<Readiness>,
@@ -36,7 +33,7 @@ impl World {
                 (_, Some(deadline))
                     if !outside
                         && deadline.saturating_sub(now)
-                            <= MOST_STALL.saturating_sub(self.stalled) =>
+                            <= most_stall.saturating_sub(self.stalled) =>
                 {
                     Readiness::Early
                 }

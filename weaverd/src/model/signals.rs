@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// A kernel `sigaction`: handler, flags, restorer and mask.
 pub type Action = [u64; 4];

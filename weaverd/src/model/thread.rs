@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::fairness::Progress;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// What a blocked thread waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]

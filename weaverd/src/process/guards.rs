@@ -17,7 +17,7 @@ pub(super) const MARKS: i32 = GUARDED | UNGUARDABLE;
 
 impl Process {
     /// Guards the page that holds `code`, if the subject could write to it.
-    pub(super) fn guard(&mut self, code: u64) -> Result<()> {
+    pub fn guard(&mut self, code: u64) -> Result<()> {
         if self.protection(code) | PROT_READ == EVERYTHING {
             self.protect_page(code, PROT_READ | PROT_EXEC | GUARDED)?;
         }

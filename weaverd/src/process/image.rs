@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, LittleEndian as LE, Object, ObjectSymbol, elf};
+use object::read::elf::ProgramHeader;
+use object::{Architecture, Object, ObjectSymbol, elf};
 
 use super::agent;
-use super::roles::Roles;
 use crate::address::Module;
 use crate::error::{Error, Result};
+use crate::semantics::Elf;
+use crate::semantics::roles::Roles;
 use crate::sys::abi::layout::PAGE;
 use crate::sys::map_file;
-
-pub type Elf<'a> = ElfFile64<'a, LE>;
 
 /// An ELF file. Addresses in it are file addresses.
 pub struct Image {

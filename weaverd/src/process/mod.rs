@@ -3,16 +3,13 @@
 //! The process has one kernel thread. The subject's threads are contexts that take turns on it,
 //! which is what lets `fork` snapshot a program that has several.
 
-mod agent;
+pub mod agent;
 mod boot;
 mod children;
 mod guards;
 mod handover;
 mod image;
 mod rewind;
-mod roles;
-mod spawners;
-pub mod translate;
 mod watchdog;
 
 use std::rc::Rc;
@@ -196,7 +193,7 @@ impl Process {
     }
 
     /// Calls a function that takes no arguments.
-    fn call(&mut self, function: u64) -> Result<u64> {
+    pub fn call(&mut self, function: u64) -> Result<u64> {
         self.set_arguments(function, &[]);
         Ok(self.command(command::CALL)? as u64)
     }

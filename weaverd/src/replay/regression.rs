@@ -179,7 +179,7 @@ mod tests {
             (text[..text.len() - 9].to_owned(), "cut short"),
             (text.replace("regressions 1", "regressions 2"), "has format 2"),
             (text.replace("\nend", "=======\nend"), "neither `TEST = TOKEN`"),
-            (text.replace("w1-", "w1-0"), "garbled"),
+            (text.replace("w2-", "w2-0"), "garbled"),
             ("[package]\n".to_owned(), "first line"),
         ] {
             fs::write(&path, &content).unwrap();

@@ -4,16 +4,19 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use data_encoding::BASE32_DNSSEC;
 
-use crate::search::{Schedule, Segment, ThreadId};
+use crate::schedule::{Choice, ChoiceKind, Rules, Schedule, Segment, ThreadId};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 const LIBTEST: u64 = 1;
 const WHOLE_PROGRAM: u64 = 2;
 const HAS_PATIENCE: u64 = 4;
 const HAS_SEARCH: u64 = 8;
+const HAS_RULES: u64 = 16;
+const HAS_CHOICES: u64 = 32;
 
 /// One execution of one search. It holds no addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub struct Token {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
     /// It does not begin like one.
-    #[error("this is not a replay token: copy the word that starts with `w1-` from the report")]
+    #[error("this is not a replay token: copy the word that starts with `w2-` from the report")]
     NotAToken,
     /// Another version of Weaver made it.
     #[error(
@@ -56,10 +59,23 @@ impl Token {
         let flags = flag(LIBTEST, self.libtest)
             | flag(WHOLE_PROGRAM, self.whole_program)
             | flag(HAS_PATIENCE, schedule.patience.is_some())
-            | flag(HAS_SEARCH, self.search > 0);
+            | flag(HAS_SEARCH, self.search > 0)
+            | flag(HAS_RULES, schedule.rules != Rules::default())
+            | flag(HAS_CHOICES, !schedule.choices.is_empty());
         let mut numbers = vec![flags, self.build.into(), schedule.seed];
         numbers.extend(schedule.patience);
         numbers.extend((self.search > 0).then_some(u64::from(self.search)));
+        if flags & HAS_RULES != 0 {
+            let Rules { without, faults, stall } = &schedule.rules;
+            numbers.push(without.iter().map(|check| 1 << *check as u64).sum());
+            numbers.push(faults.iter().map(|fault| 1 << *fault as u64).sum());
+            numbers.push(stall.as_nanos().try_into().unwrap_or(u64::MAX));
+        }
+        numbers.extend((flags & HAS_CHOICES != 0).then_some(schedule.choices.len() as u64));
+        for choice in &schedule.choices {
+            let head = u64::from(choice.thread.0) << 5 | choice.kind as u64;
+            numbers.extend([head, choice.ordinal.into(), choice.alternative.into()]);
+        }
         for (at, segment) in schedule.segments.iter().enumerate() {
             let stalls = !segment.stall.is_zero();
             let check = self.checks.get(at).copied().unwrap_or_default();
@@ -86,6 +102,20 @@ impl Token {
         if flags & HAS_SEARCH != 0 {
             token.search = rest.next()?.try_into().ok()?;
         }
+        if flags & HAS_RULES != 0 {
+            let (without, faults) = (members(rest.next()?), members(rest.next()?));
+            token.schedule.rules =
+                Rules { without, faults, stall: Duration::from_nanos(rest.next()?) };
+        }
+        for _ in 0..if flags & HAS_CHOICES != 0 { rest.next()? } else { 0 } {
+            let head = rest.next()?;
+            token.schedule.choices.push(Choice {
+                thread: ThreadId((head >> 5).try_into().ok()?),
+                kind: *ChoiceKind::ALL.get(head as usize % 32)?,
+                ordinal: rest.next()?.try_into().ok()?,
+                alternative: rest.next()?.try_into().ok()?,
+            });
+        }
         while let Some(head) = rest.next() {
             let (thread, steps) = (ThreadId((head >> 9).try_into().ok()?), rest.next()?);
             let stall = Duration::from_nanos(if head & 1 << 8 != 0 { rest.next()? } else { 0 });
@@ -94,6 +124,15 @@ impl Token {
         }
         Some(token)
     }
+}
+
+/// The values whose bits are set.
+fn members<T: ValueEnum + Ord>(bits: u64) -> std::collections::BTreeSet<T> {
+    (0..)
+        .zip(T::value_variants())
+        .filter(|(bit, _)| bits >> bit & 1 != 0)
+        .map(|(_, value)| value.clone())
+        .collect()
 }
 
 fn checksum(body: &[u8]) -> [u8; 3] {
@@ -121,7 +160,7 @@ impl FromStr for Token {
         let parts = text.strip_prefix('w').and_then(|rest| rest.split_once('-'));
         let (version, body) = parts.ok_or(TokenError::NotAToken)?;
         match version.parse().map_err(|_| TokenError::NotAToken)? {
-            VERSION => decode(body).ok_or(TokenError::Garbled),
+            1..=VERSION => decode(body).ok_or(TokenError::Garbled),
             other => Err(TokenError::Version(other)),
         }
     }
@@ -161,6 +200,7 @@ pub(super) mod tests {
                 seed: number(random),
                 patience: random.bool().then(|| number(random)),
                 segments,
+                ..Schedule::default()
             },
         }
     }
@@ -185,7 +225,7 @@ pub(super) mod tests {
         for _ in 0..5000 {
             let mut bytes: Vec<u8> = (0..random.usize(..24)).map(|_| random.u8(..)).collect();
             bytes.extend(checksum(&bytes));
-            match format!("w1-{}", BASE32_DNSSEC.encode(&bytes)).parse::<Token>() {
+            match format!("w2-{}", BASE32_DNSSEC.encode(&bytes)).parse::<Token>() {
                 Ok(token) => assert_eq!(token.to_string().parse(), Ok(token)),
                 Err(error) => assert_eq!(error, TokenError::Garbled),
             }
@@ -196,7 +236,7 @@ pub(super) mod tests {
     fn each_mistake_has_its_own_error() {
         let text = Token::default().to_string();
         assert_eq!("./program".parse::<Token>(), Err(TokenError::NotAToken));
-        assert_eq!(text.replacen('1', "2", 1).parse::<Token>(), Err(TokenError::Version(2)));
+        assert_eq!(text.replacen('2', "3", 1).parse::<Token>(), Err(TokenError::Version(3)));
         assert_eq!(text[..text.len() - 2].parse::<Token>(), Err(TokenError::Garbled));
         let wrapped = format!(" {}\n{}", &text[..6], text[6..].to_uppercase());
         assert_eq!(wrapped.parse(), Ok(Token::default()));

@@ -18,6 +18,7 @@ fn object(record: &Record) -> Value {
         "executions": covered.executions,
         "seconds": record.seconds,
         "complete": covered.complete,
+        "gaps": covered.gaps,
         "bound": covered.bound,
         "distinct": covered.distinct,
         "threads": covered.threads,

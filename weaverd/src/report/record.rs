@@ -1,7 +1,10 @@
 //! The result of one test or program.
 
+use std::collections::BTreeSet;
+
 use super::{Finding, count};
-use crate::engine::Coverage;
+use crate::runner::Coverage;
+use crate::schedule::Gap;
 
 /// What Weaver did with one test or program.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +36,8 @@ pub struct Covered {
     pub bound: Option<usize>,
     /// Executions that were given up before their end.
     pub abandoned: u64,
+    /// The reasons why it is not complete.
+    pub gaps: BTreeSet<Gap>,
     /// False for a plain test, a script or a replay, where one interleaving is expected.
     pub searched: bool,
 }
@@ -40,7 +45,16 @@ pub struct Covered {
 impl From<&Coverage> for Covered {
     fn from(coverage: &Coverage) -> Covered {
         let Coverage { executions, distinct, threads, complete, bound, abandoned, .. } = *coverage;
-        Covered { executions, distinct, threads, complete, bound, abandoned, searched: true }
+        Covered {
+            executions,
+            distinct,
+            threads,
+            complete,
+            bound,
+            abandoned,
+            gaps: coverage.gaps.clone(),
+            searched: true,
+        }
     }
 }
 

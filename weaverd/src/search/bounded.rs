@@ -6,9 +6,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{
-    Analysis, Claim, Detail, Follow, Grant, Profile, Readiness, Scheduler, Segment, Shard, Step,
-    StepKind, Strategy, ThreadId, Trace, Until, View,
+use super::{Claim, Profile, Shard, Strategy};
+use crate::analysis::Analysis;
+use crate::schedule::{
+    Detail, Follow, Grant, Readiness, Scheduler, Segment, Step, StepKind, ThreadId, Trace, Until,
+    View,
 };
 
 const MOST_QUEUED: usize = 1 << 20;

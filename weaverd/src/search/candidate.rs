@@ -7,7 +7,8 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::{History, Place, hash};
-use super::{Analysis, Step, StepKind, ThreadId, Trace};
+use crate::analysis::Analysis;
+use crate::schedule::{Step, StepKind, ThreadId, Trace};
 
 const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
 /// How soon a thread that finds a lock taken starts to spin or sleep.

@@ -3,7 +3,8 @@
 
 use std::hash::BuildHasher;
 
-use super::{Analysis, Segment, ThreadId, Trace};
+use crate::analysis::Analysis;
+use crate::schedule::{Segment, ThreadId, Trace};
 
 /// A step, as its thread and how many steps that thread took before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use super::priorities::Priorities;
-use super::{Detail, Grant, Profile, Scheduler, Strategy, Until, View};
+use super::{Profile, Strategy};
+use crate::schedule::{Detail, Grant, Scheduler, Until, View};
 
 /// How many change points an execution has. Most bugs need one or two.
 const CHANGE_POINTS: [usize; 8] = [1, 2, 2, 2, 3, 3, 4, 6];

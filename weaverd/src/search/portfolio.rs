@@ -7,7 +7,9 @@ use super::bounded::Bounded;
 use super::pct::Pct;
 use super::reversal::Reversal;
 use super::walk::Walk;
-use super::{Analysis, Claim, Detail, Grant, Profile, Scheduler, Strategy, Trace, View};
+use super::{Claim, Profile, Strategy};
+use crate::analysis::Analysis;
+use crate::schedule::{Detail, Grant, Scheduler, Trace, View};
 
 /// How many executions reversal has to itself. Most bugs and most small tests end within them.
 const HEAD_START: u64 = 24;

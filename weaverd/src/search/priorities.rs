@@ -1,6 +1,6 @@
 //! A ranking of threads, of which the highest that can run does.
 
-use super::{Readiness, ThreadId, View};
+use crate::schedule::{Readiness, ThreadId, View};
 
 #[derive(Default)]
 pub(super) struct Priorities {

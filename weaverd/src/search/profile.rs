@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use super::{StepKind, Trace};
+use crate::schedule::{StepKind, Trace};
 
 /// How many classes contended addresses are spread over. Class 0 is for all others.
 const CLASSES: u64 = 127;

@@ -15,10 +15,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::candidate::{Candidate, candidates, waits_at};
 use super::history::{History, hash};
 use super::priorities::Priorities;
-use super::{
-    Analysis, Claim, Follow, Grant, Profile, Scheduler, Shard, Strategy, ThreadId, Trace, Until,
-    View,
-};
+use super::{Claim, Profile, Shard, Strategy};
+use crate::analysis::Analysis;
+use crate::schedule::{Follow, Grant, Scheduler, ThreadId, Trace, Until, View};
 
 /// Past these the space is taken to be inexhaustible, and only the most promising work is kept.
 const MOST_HISTORY_BYTES: usize = 24 << 20;

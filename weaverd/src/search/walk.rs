@@ -4,7 +4,8 @@
 
 use super::pct::random_stall;
 use super::priorities::Priorities;
-use super::{Detail, Grant, Profile, Readiness, Scheduler, Strategy, Until, View};
+use super::{Profile, Strategy};
+use crate::schedule::{Detail, Grant, Readiness, Scheduler, Until, View};
 
 /// After this many switches an execution is left to finish by priority.
 const MOST_SWITCHES: u32 = 200;

@@ -15,7 +15,7 @@ use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
 use crate::replay::Token;
 use crate::report::{Covered, Finding, Record, Status, count};
-use crate::search::Schedule;
+use crate::schedule::Schedule;
 
 /// How long a test may run between searches, unless `--seconds` is longer.
 const UNSEARCHED_SECONDS: f64 = 60.0;
@@ -175,6 +175,7 @@ impl<'j> Run<'j> {
         }
         total.executions += search.executions;
         total.distinct += search.distinct;
+        total.gaps.extend(search.gaps.iter().cloned());
         total.abandoned += search.abandoned;
         total.threads = total.threads.max(search.threads);
         total.searched |= search.searched;

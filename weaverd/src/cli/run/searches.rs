@@ -9,10 +9,12 @@ use super::super::progress::Progress;
 use super::super::results::annotations;
 use super::super::{Error, Replay, Result, say};
 use super::{Run, trials};
-use crate::engine::{self, Coverage, Execution, Outcome, SearchOptions};
+use crate::engine::{Execution, Outcome};
 use crate::explain;
 use crate::replay::RegressionFile;
 use crate::report::{self, Covered, Record, Status, Style};
+use crate::runner::{self, Coverage, SearchOptions};
+use crate::schedule::Rules;
 
 /// What a search came to, before any explanation.
 #[derive(Default)]
@@ -160,6 +162,11 @@ impl<'j> Run<'j> {
             seed: flags.seed.or(source.seed).unwrap_or(self.job.launch().seed),
             jobs: flags.jobs.or(source.jobs),
             strategy,
+            rules: Rules {
+                without: flags.without.iter().copied().collect(),
+                faults: flags.faults.iter().copied().collect(),
+                stall: flags.stall.unwrap_or(Rules::default().stall),
+            },
             shard: flags.shard.as_ref().map(|given| given.value).unwrap_or_default(),
         })
     }
@@ -185,7 +192,7 @@ impl<'j> Run<'j> {
         let mut show = |so_far: &Coverage| {
             progress.update(&so_far.into(), so_far.seconds, so_far.seconds_left)
         };
-        let mut found = Found::from(engine::search(&mut self.subject, options, &mut show)?);
+        let mut found = Found::from(runner::search(&mut self.subject, options, &mut show)?);
         found.covered.executions += saved.executions;
         Ok(Found { notes: saved.notes, ..found })
     }
@@ -210,7 +217,7 @@ impl<'j> Run<'j> {
     }
 
     fn direct(&mut self, plan: &str) -> Result<Found> {
-        let served = crate::direct::serve(&mut self.subject, plan)?;
+        let served = crate::directed::serve(&mut self.subject, plan)?;
         let (failure, mut finding) = served.failure.unzip();
         if let Some(finding) = &mut finding {
             finding.token = Some(self.seed_token(self.number()));
@@ -244,8 +251,8 @@ impl<'j> Run<'j> {
     }
 }
 
-impl From<engine::Searched> for Found {
-    fn from(searched: engine::Searched) -> Found {
+impl From<runner::Searched> for Found {
+    fn from(searched: runner::Searched) -> Found {
         Found {
             covered: (&searched.coverage).into(),
             failure: searched.failure,

@@ -7,8 +7,9 @@ use weaver::{Panic, Role};
 
 use super::super::Result;
 use super::searches::Found;
-use crate::engine::{self, Outcome, SearchOptions, Subject};
+use crate::engine::{Outcome, Subject};
 use crate::report::{Covered, EventKind, Finding, Verdict};
+use crate::runner::{self, SearchOptions};
 use crate::suspension;
 
 /// A trial's budget is in executions, so that a replay repeats it. This only ends a runaway.
@@ -29,9 +30,10 @@ pub(super) fn run(subject: &mut Subject, trial: &Trial, check: &SearchOptions) -
         // Starting a worker takes longer than a trial.
         jobs: Some(1),
         strategy: check.strategy,
+        rules: check.rules.clone(),
         shard: if trial.stage == Stage::Hunt { check.shard } else { Default::default() },
     };
-    Ok(engine::search(subject, &options, &mut |_| {})?.into())
+    Ok(runner::search(subject, &options, &mut |_| {})?.into())
 }
 
 /// How much of a check's budget this much work is.

@@ -6,7 +6,7 @@ use libc::*;
 use super::{Call, Done, fails, table};
 use crate::engine::{Machine, Result};
 use crate::model::descriptors::Kind;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::layout::SCRATCH;
 
 const NAME_BYTES: usize = 15;

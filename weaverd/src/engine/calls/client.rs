@@ -6,7 +6,7 @@ use super::{Call, Done};
 use crate::engine::machine::Phase;
 use crate::engine::run::Halt;
 use crate::engine::{Error, Machine, Outcome, Result, Wait};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::CHANNEL;
 
 const _: () = assert!(CHANNEL == CHANNEL_FD as u64);

@@ -4,7 +4,7 @@ use libc::*;
 
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 impl Machine {
     /// A wait whose word has changed never gets here: that is a quick call.

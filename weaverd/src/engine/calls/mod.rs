@@ -24,9 +24,9 @@ pub(super) use transfers::append_output;
 use super::machine::{Machine, Phase};
 use super::run::{Flow, Halt};
 use super::{Error, Outcome, Result};
-use crate::process::translate::Position;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::abi::flag;
+use crate::translate::Position;
 
 const SYSCALL_BYTES: u64 = 2;
 

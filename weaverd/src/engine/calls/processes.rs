@@ -11,7 +11,7 @@ use super::{Call, Done};
 use crate::engine::run::Halt;
 use crate::engine::{Launch, Machine, Outcome, Result, Wait};
 use crate::process::{Image, Inheritance, word_bytes};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 use crate::sys::Event;
 use crate::sys::abi::layout::SCRATCH;
 

@@ -6,7 +6,7 @@ use super::time::NANOS;
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::signals::Pending;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 const SI_TKILL: i32 = -6;
 

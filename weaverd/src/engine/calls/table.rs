@@ -8,7 +8,7 @@ use crate::engine::run::STEP;
 use crate::engine::{Machine, Result};
 use crate::model::World;
 use crate::model::descriptors::Kind;
-use crate::search::StepKind;
+use crate::schedule::StepKind;
 use crate::sys::abi::flag;
 
 /// What a call can leave behind in the kernel.

@@ -7,11 +7,11 @@ use crate::engine::machine::Phase;
 use crate::engine::run::{Halt, STEP};
 use crate::engine::{Error, Machine, Outcome, Result};
 use crate::model::{Thread, random};
-use crate::process::translate::Position;
-use crate::search::{Readiness, ThreadId};
+use crate::schedule::{Readiness, ThreadId};
 use crate::sys::abi::layout::MAX_THREADS;
 use crate::sys::abi::quick_calls::SS_DISABLE;
 use crate::sys::abi::{Pace, flag};
+use crate::translate::Position;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
 const FIRST_TID: u64 = 1 << 22;

@@ -20,7 +20,7 @@ use super::{Options, Replayed, analyse, replay};
 use crate::engine::{self, Machine, Subject};
 use crate::replay::Token;
 use crate::report::printable;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 static IS_DEBUGGING: AtomicBool = AtomicBool::new(false);
 
@@ -59,7 +59,7 @@ pub fn debug(
     }
 
     let mut session = Session::new(&replayed.execution, switch.unwrap_or(0), panic, gdb_args);
-    subject.set_patience(token.schedule.patience);
+    subject.adopt(&token.schedule);
     subject.set_time_limit(Duration::MAX);
     IS_DEBUGGING.store(true, Ordering::Relaxed);
     let ended = subject.execute(&mut session);

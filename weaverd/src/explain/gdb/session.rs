@@ -13,10 +13,10 @@ use gdbstub::common::Signal;
 use super::start_gdb;
 use super::stub::{Request, Resumption, Stop, serve, tid};
 use super::successors::successors;
-use crate::engine::{Choice, Driver, Execution, Machine, Outcome, Result, Status};
+use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Status};
 use crate::explain::inspect::at_most;
 use crate::explain::verdict::signal_name;
-use crate::search::{Follow, Scheduler, StepKind, ThreadId, View};
+use crate::schedule::{Follow, Scheduler, StepKind, ThreadId, View};
 
 /// One replay under gdb.
 pub struct Session<'a> {
@@ -176,7 +176,7 @@ fn gdb_signal(signal: i32) -> Signal {
 }
 
 impl Driver for Session<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         let fresh = &machine.steps()[self.logged..];
         let taken = fresh.iter().filter(|step| step.kind != StepKind::Probe).count();
         (self.logged, self.taken) = (self.logged + fresh.len(), self.taken + taken);
@@ -213,6 +213,6 @@ impl Driver for Session<'_> {
             self.switch.or(self.panic).map_or(usize::MAX, |at| at.saturating_sub(self.taken));
         // Any step may be the last before a probe.
         let stride = if self.probes.is_empty() { landmark.max(1) } else { 1 };
-        Ok(grant.map_or(Choice::Default, |grant| Choice::Run(at_most(grant, stride as u64))))
+        Ok(grant.map_or(Answer::Default, |grant| Answer::Run(at_most(grant, stride as u64))))
     }
 }

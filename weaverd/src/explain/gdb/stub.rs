@@ -25,7 +25,7 @@ use object::Object;
 use crate::debuginfo::DebugFile;
 use crate::engine::{Machine, Status};
 use crate::explain::wording::thread_names;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 pub type Stop = MultiThreadStopReason<u64>;
 

@@ -9,7 +9,7 @@ use super::whereabouts::place;
 use crate::debuginfo::Operand;
 use crate::debuginfo::positions::CopyId;
 use crate::engine::Machine;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// A line that begins at some address.
 struct Line {

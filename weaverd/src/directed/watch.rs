@@ -12,7 +12,7 @@ use crate::address::Registers;
 use crate::debuginfo::positions::{Extent, Site};
 use crate::debuginfo::{Activation, Operand, Target};
 use crate::engine::{Error, Machine, Result, Status, Wait};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// A point in a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use iced_x86::{Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register};
 
 use super::{SiteKind, Translator};
-use crate::process::roles::Entry;
 use crate::process::{Loaded, Process};
+use crate::semantics::roles::Entry;
 use crate::sys::abi::flag;
 
 pub const ALWAYS: u8 = flag::LOGGED | flag::ALWAYS;

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 
-use super::driver::Scheduled;
-use super::{Execution, Outcome, Result, Subject};
-use crate::search::{
-    Analysis, Claim, Detail, Grant, Profile, Schedule, Scheduler, Shard, StepKind, Strategy,
-    StrategyName, Trace, View, class_of,
-};
+use crate::analysis::Analysis;
+use crate::engine::{Execution, Outcome, Result, Scheduled, Subject};
+use crate::schedule::{Detail, Gap, Grant, Rules, Schedule, Scheduler, StepKind, Trace, View};
+use crate::search::{Claim, Profile, Shard, Strategy, StrategyName, class_of};
 
 /// A livelock whose state never repeats is one that has waited this many times longer than any
 /// execution that finished, and at least this long.
@@ -30,10 +28,12 @@ pub struct SearchOptions {
     pub strategy: StrategyName,
     /// Which part of the search is this machine's.
     pub shard: Shard,
+    /// What is checked, and what may be varied.
+    pub rules: Rules,
 }
 
 /// What a search has covered.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage {
     /// Whole executions, up to and including the first failure.
     pub executions: u64,
@@ -51,6 +51,10 @@ pub struct Coverage {
     pub bound: Option<usize>,
     /// Executions that ran too long to finish, or whose failure did not repeat.
     pub abandoned: u64,
+    /// The reasons why it is not complete.
+    pub gaps: BTreeSet<Gap>,
+    /// The bounds within which it is complete, each as it follows `with`: `at most one stale load`.
+    pub bounds: Vec<String>,
 }
 
 /// The result of a search.
@@ -95,6 +99,7 @@ impl<'a> Searcher<'a> {
         let seed = fastrand::Rng::with_seed(options.seed).u64(..)
             ^ fastrand::Rng::with_seed(!worker).u64(..);
         let strategy = options.strategy.build(seed, options.shard, job == 0);
+        subject.set_rules(&options.rules);
         Searcher { subject, strategy, profile: Profile::default(), most_waits: None }
     }
 
@@ -109,6 +114,7 @@ impl<'a> Searcher<'a> {
         }
         self.subject
             .set_patience(self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits)));
+        self.subject.set_choices(self.strategy.choices());
         let execution = self.subject.execute(&mut Scheduled(&mut *self.strategy))?;
         if execution.outcome == Outcome::Pass {
             self.most_waits = self.most_waits.max(Some(self.subject.machine.state.world.waits));

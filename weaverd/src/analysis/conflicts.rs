@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::footprint::{LONGEST_ACCESS, Touch, shared_touches};
-use super::{Step, StepKind, ThreadId, Trace};
+use crate::schedule::{Step, StepKind, ThreadId, Trace};
 
 /// Past this many clock entries, a trace is not worth analysing.
 const MOST_CLOCK_ENTRIES: usize = 16 << 20;

@@ -6,8 +6,8 @@ use super::code::{CALL, JMP, JMP_SHORT};
 use super::steps::{ALWAYS, Access, OWN_STAGE, PROBE_STAGE};
 use super::{SiteKind, Translator};
 use crate::process::agent::routine;
-use crate::process::roles::Body;
 use crate::process::{Loaded, Process};
+use crate::semantics::roles::Body;
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{AGENT, AGENT_END};
 

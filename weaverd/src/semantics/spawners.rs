@@ -7,7 +7,7 @@
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashSet;
 
-use super::image::Elf;
+use super::Elf;
 
 const STUB_BYTES: u64 = 8;
 

@@ -7,7 +7,7 @@ use super::receiver::Object;
 use super::stepper::Step;
 use super::watch::{Probed, Watch};
 use crate::engine::{Error, Machine, Result};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// The kernel keeps this many bytes of a thread's name.
 const NAME_LENGTH: usize = 15;

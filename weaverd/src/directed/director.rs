@@ -15,8 +15,8 @@ use super::series::Series;
 use super::stepper::Stepper;
 use super::watch::Probed;
 use super::whereabouts::activity;
-use crate::engine::{Choice, Driver, Grant, Machine, Outcome, Result, Until};
-use crate::search::ThreadId;
+use crate::engine::{Answer, Driver, Grant, Machine, Outcome, Result, Until};
+use crate::schedule::ThreadId;
 
 /// Drives one execution.
 pub(super) struct Director<'a> {
@@ -221,11 +221,11 @@ impl<'a> Director<'a> {
     }
 
     /// The next grant, or how the execution ends.
-    fn decide(&mut self, machine: &mut Machine, mut due: Option<Grant>) -> Result<Choice> {
+    fn decide(&mut self, machine: &mut Machine, mut due: Option<Grant>) -> Result<Answer> {
         loop {
             self.settle_waiters(machine);
             if let Some(outcome) = self.ending.take() {
-                return Ok(Choice::End(outcome));
+                return Ok(Answer::End(outcome));
             }
             let favoured = self.favoured.take().map(|thread| Grant::new(thread, Until::Probe));
             let favoured =
@@ -236,7 +236,7 @@ impl<'a> Director<'a> {
                         || machine.deadline(it.thread).is_some())
             };
             if let Some(grant) = favoured.or(due.take().filter(is_possible)) {
-                return Ok(Choice::Run(grant));
+                return Ok(Answer::Run(grant));
             }
 
             let barred: Vec<ThreadId> = machine.threads().filter(|it| !self.allows(*it)).collect();
@@ -253,15 +253,15 @@ impl<'a> Director<'a> {
                 if let Some(fault) =
                     self.cast.as_mut().and_then(|cast| cast.check_timeout(machine, &allowed))
                 {
-                    return Ok(Choice::End(fault.outcome()));
+                    return Ok(Answer::End(fault.outcome()));
                 }
                 if let Some(thread) = machine.default_choice(allowed)? {
-                    return Ok(Choice::Run(Grant::new(thread, Until::Probe)));
+                    return Ok(Answer::Run(Grant::new(thread, Until::Probe)));
                 }
             }
 
             if machine.is_out_of_time() {
-                return Ok(Choice::End(Outcome::Abandoned));
+                return Ok(Answer::End(Outcome::Abandoned));
             } else if has_waiter {
                 self.give_up(machine);
             } else if let Some(grant) = self.cast.as_mut().and_then(|cast| cast.lend(machine)) {
@@ -270,17 +270,17 @@ impl<'a> Director<'a> {
                 let spins = machine.threads().any(|it| {
                     allowed(it) && (machine.status(it).can_run() || machine.deadline(it).is_some())
                 });
-                return Ok(Choice::End(if spins { Outcome::Livelock } else { Outcome::Deadlock }));
+                return Ok(Answer::End(if spins { Outcome::Livelock } else { Outcome::Deadlock }));
             }
         }
     }
 }
 
 impl Driver for Director<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Choice> {
+    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         let due = self.follow(machine)?;
         let mut choice = self.decide(machine, due)?;
-        if let Choice::Run(grant @ Grant { until: Until::Probe, .. }) = &mut choice
+        if let Answer::Run(grant @ Grant { until: Until::Probe, .. }) = &mut choice
             && self.breakpoints_made == 0
         {
             // Only a hunt cares about probes, and not about all of them.
@@ -291,7 +291,7 @@ impl Driver for Director<'_> {
             self.installed = self.code.probes().len();
             machine.set_probes(self.code.probes());
         }
-        if let Choice::Run(grant) = choice {
+        if let Answer::Run(grant) = choice {
             self.granted = Some((grant.thread, machine.steps().len()));
         }
         Ok(choice)

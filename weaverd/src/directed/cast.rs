@@ -13,7 +13,7 @@ use super::patience::{Patience, Run, RunKind};
 use super::whereabouts::activity;
 use crate::engine::{Grant, Machine, Outcome, Status, Until};
 use crate::report::Verdict;
-use crate::search::{StepKind, ThreadId};
+use crate::schedule::{StepKind, ThreadId};
 
 /// How many of a blocked thread's latest steps may name the lock that it waits for.
 const LOCK_SEARCH_STEPS: usize = 4_096;

@@ -1,6 +1,12 @@
 //! What an execution did, step by step.
 
-use super::{Segment, ThreadId};
+use std::collections::BTreeSet;
+
+use super::{Choice, ChoicePoint, Remark, Segment, ThreadId};
+
+/// Something that Weaver did not see or did not vary, as a clause that a user can read:
+/// `the program reads the clock`. A search with a gap is not complete.
+pub type Gap = std::borrow::Cow<'static, str>;
 
 /// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,4 +95,18 @@ pub struct Trace {
     pub whole: bool,
     /// Whether time, signals or other processes had a part, which the steps do not capture.
     pub open_ended: bool,
+    /// The choice points that it passed, in order.
+    pub choice_points: Vec<ChoicePoint>,
+    /// What to say of its unusual choices.
+    pub remarks: Vec<Remark>,
+    /// Why it cannot be part of a proof.
+    pub gaps: BTreeSet<Gap>,
+}
+
+impl Trace {
+    /// The choices that were not the usual ones.
+    pub fn choices(&self) -> Vec<Choice> {
+        let taken = self.choice_points.iter().map(|point| point.taken);
+        taken.filter(|choice| choice.alternative != 0).collect()
+    }
 }

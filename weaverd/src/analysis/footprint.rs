@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxHashMap;
 
-use super::{Step, StepKind, ThreadId};
+use crate::schedule::{Step, StepKind, ThreadId};
 
 const LINE_BYTES: u64 = 64;
 /// How much of a bulk access is compared with others.

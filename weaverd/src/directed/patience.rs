@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::engine::{Machine, Status};
-use crate::search::{StepKind, ThreadId};
+use crate::schedule::{StepKind, ThreadId};
 
 /// The sleeps or yields after which a thread that is run until it is idle counts as blocked.
 const IDLE_ROUNDS: u32 = 2_000;

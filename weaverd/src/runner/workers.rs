@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::searcher::Searcher;
-use super::{
-    Coverage, Error, Execution, Launch, Outcome, Pause, Result, SearchOptions, Searched, Subject,
-    interrupted,
-};
-use crate::search::{Claim, Schedule};
+use super::{Coverage, SearchOptions, Searched};
+use crate::engine::{Error, Execution, Launch, Outcome, Pause, Result, Subject, interrupted};
+use crate::schedule::Schedule;
+use crate::search::Claim;
 use crate::sys::cores::{self, Core};
 
 const DEFAULT_SECONDS: f64 = 5.0;
@@ -91,7 +90,11 @@ impl Shared<'_> {
     fn coverage(&self) -> Coverage {
         let tally = self.tally();
         let seconds_left = self.time_left().map(|left| left.as_secs_f64());
-        Coverage { seconds_left, distinct: tally.orders.len().max(1) as u64, ..tally.coverage }
+        Coverage {
+            seconds_left,
+            distinct: tally.orders.len().max(1) as u64,
+            ..tally.coverage.clone()
+        }
     }
 
     fn find_failure(
@@ -128,7 +131,7 @@ impl Shared<'_> {
             return Err(leader.subject.too_long());
         }
         match leader.claim() {
-            _ if tally.coverage.abandoned > 0 => {}
+            _ if tally.coverage.abandoned > 0 || !tally.coverage.gaps.is_empty() => {}
             Claim::Everything => tally.coverage.complete = true,
             Claim::Preemptions(bound) => tally.coverage.bound = Some(bound),
             Claim::Nothing => {}
@@ -255,6 +258,7 @@ impl Shared<'_> {
             }
             let coverage = &mut tally.coverage;
             coverage.executions += 1;
+            coverage.gaps.extend(execution.trace.gaps.iter().cloned());
             coverage.seconds = self.start.elapsed().as_secs_f64();
             coverage.threads =
                 coverage.threads.max(execution.trace.threads - usize::from(subject.launch.libtest));

@@ -8,7 +8,7 @@ use super::patience::Patience;
 use super::receiver::{self, Object};
 use super::requests::{Goal, Waiter, broken, thread_numbered};
 use crate::engine::{Machine, Result};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 impl Director<'_> {
     /// Returns `None` if the response comes later.

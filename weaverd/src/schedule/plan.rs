@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::{Choice, Rules};
+
 /// A logical thread. The first is 0 and the rest are numbered as they are spawned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub u16);
@@ -36,4 +38,8 @@ pub struct Schedule {
     pub patience: Option<u64>,
     /// The runs, in order.
     pub segments: Vec<Segment>,
+    /// The choices of other kinds that are not the usual ones.
+    pub choices: Vec<Choice>,
+    /// What is checked, and what may be varied.
+    pub rules: Rules,
 }

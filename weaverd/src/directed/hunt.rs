@@ -16,7 +16,7 @@ use super::repeats::Repeats;
 use super::series::Sweep;
 use super::watch::{Probed, Watch};
 use crate::engine::{Machine, Result, Until};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// The engine stops keeping steps some way past this.
 const MOST_SKIPPED_STEPS: usize = 1_000_000;

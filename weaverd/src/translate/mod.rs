@@ -14,9 +14,9 @@ use code::{Assembler, JMP};
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::roles::Entry;
-use super::{Loaded, Process};
 use crate::error::{Error, Result};
+use crate::process::{Image, Loaded, Process};
+use crate::semantics::roles::Entry;
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 
 /// How far one translation follows branches ahead of the thread.
@@ -156,7 +156,7 @@ impl Translator {
     }
 
     /// The image at `path`, if some of its code has been translated.
-    pub fn image_at(&self, path: &std::path::Path) -> Option<Arc<super::Image>> {
+    pub fn image_at(&self, path: &std::path::Path) -> Option<Arc<Image>> {
         self.modules
             .iter()
             .find(|module| module.image.path == path)

@@ -9,7 +9,7 @@ use weaver::Place;
 use crate::debuginfo::positions::is_dependency;
 use crate::debuginfo::{Frame, Location, short_name};
 use crate::engine::{Machine, Status, Wait};
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// A path from the working folder, which is the package's under `cargo test`, if it lies there.
 fn shown(file: &Path) -> String {

@@ -13,7 +13,7 @@ use super::watch::Watch;
 use super::whereabouts::place;
 use crate::engine::{Error, Machine, Outcome, Result, Status, Wait};
 use crate::report::Verdict;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// What a thread waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

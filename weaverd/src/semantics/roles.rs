@@ -9,7 +9,7 @@ use object::{Object, ObjectSymbol, SymbolFlags, elf};
 use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::image::Elf;
+use super::Elf;
 use super::spawners::{Spawners, is_c_spawner, is_rust_spawner};
 
 /// What a call of a function means.

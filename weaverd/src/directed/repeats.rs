@@ -5,7 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::engine::Machine;
-use crate::search::ThreadId;
+use crate::schedule::ThreadId;
 
 /// The states in which one thread has come to probes.
 #[derive(Clone, Default)]

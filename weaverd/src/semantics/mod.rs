@@ -1,0 +1,7 @@
+//! What a program's functions mean. Every rule on a symbol's name belongs here.
+
+pub mod roles;
+pub mod spawners;
+
+/// A parsed ELF file.
+pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
