@@ -22,16 +22,6 @@ fn search(case: &str, options: &[&str]) -> Ran {
     explore(&[&STEADY, options].concat(), &[CASES, case])
 }
 
-/// Whether a tool is installed. CI must have it; elsewhere the test that needs it is skipped.
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    assert!(found || std::env::var_os("CI").is_none(), "install {tool}");
-    if !found {
-        eprintln!("skipped: {tool} is not installed");
-    }
-    found
-}
-
 const RACY_C: &str = "#include <pthread.h>
 struct tally { long id; int count; } tally;
 static void *add(void *unused) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use target_tests::support::{command, finish};
 
 use super::files::MARKUP;
-use super::{has, search};
+use super::search;
 
 /// Uses the page as a reader would, then replaces it with what was seen.
 const READER: &str = r#"<script>
@@ -31,9 +31,6 @@ document.documentElement.textContent = "SEEN" + [...new TextEncoder().encode(JSO
 
 #[test]
 fn the_page_steps_by_key_and_click_and_keeps_text_as_text() {
-    if !has("chromium") {
-        return;
-    }
     let ran = search("awkward-text", &["--html", "page.html"]);
     let page = ran.folder.path().join("page.html");
     fs::write(&page, fs::read_to_string(&page).unwrap() + READER).unwrap();
