@@ -1,11 +1,15 @@
 //! One worker of a search: a subject, a strategy, and what their executions teach.
 
 use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use rustc_hash::FxBuildHasher;
 
 use crate::analysis::Analysis;
 use crate::engine::{Execution, Outcome, Result, Scheduled, Subject};
-use crate::schedule::{Detail, Gap, Grant, Rules, Schedule, Scheduler, StepKind, Trace, View};
+use crate::schedule::{
+    ChoiceKind, ChoicePlan, Detail, Gap, Grant, Rules, Schedule, Scheduler, StepKind, Trace, View,
+};
 use crate::search::{Claim, Profile, Shard, Strategy, StrategyName, class_of};
 
 /// A livelock whose state never repeats is one that has waited this many times longer than any
@@ -107,6 +111,11 @@ impl<'a> Searcher<'a> {
         self.strategy.claim()
     }
 
+    /// The kinds of choice point that its executions have passed.
+    pub fn choice_kinds(&self) -> BTreeSet<ChoiceKind> {
+        self.profile.choice_points.keys().copied().collect()
+    }
+
     /// Runs the strategy's next execution, if it has one.
     pub fn next(&mut self) -> Result<Option<Execution>> {
         if !self.strategy.plan(&self.profile) {
@@ -149,6 +158,8 @@ impl<'a> Searcher<'a> {
             return Ok(failure.schedule);
         }
         let mut recount = Recount(std::mem::take(&mut recorder.grants).into_iter());
+        let fixed = failure.schedule.choices;
+        self.subject.set_choices(ChoicePlan { fixed, ..ChoicePlan::default() });
         Ok(self.subject.execute(&mut Scheduled(&mut recount))?.schedule)
     }
 }
@@ -166,5 +177,9 @@ fn order_of(trace: &Trace) -> u64 {
             (std::mem::take(reads), step.thread).hash(writes);
         }
     }
-    classes.iter().fold(0, |sum: u64, (writes, reads)| sum.rotate_left(7) ^ writes.finish() ^ reads)
+    let unusual = trace.choice_points.iter().filter(|point| point.taken.alternative != 0);
+    let choices = unusual.fold(0, |sum, point| sum ^ FxBuildHasher.hash_one(point.taken));
+    classes
+        .iter()
+        .fold(choices, |sum: u64, (writes, reads)| sum.rotate_left(7) ^ writes.finish() ^ reads)
 }

@@ -10,7 +10,7 @@ use super::searcher::Searcher;
 use super::{Coverage, SearchOptions, Searched};
 use crate::engine::{Error, Execution, Launch, Outcome, Pause, Result, Subject, interrupted};
 use crate::schedule::Schedule;
-use crate::search::Claim;
+use crate::search::{Claim, bounds_in_words};
 use crate::sys::cores::{self, Core};
 
 const DEFAULT_SECONDS: f64 = 5.0;
@@ -130,6 +130,7 @@ impl Shared<'_> {
         if tally.coverage.executions == 0 && !interrupted() {
             return Err(leader.subject.too_long());
         }
+        tally.coverage.bounds = bounds_in_words(&leader.choice_kinds());
         match leader.claim() {
             _ if tally.coverage.abandoned > 0 || !tally.coverage.gaps.is_empty() => {}
             Claim::Everything => tally.coverage.complete = true,

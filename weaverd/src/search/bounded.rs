@@ -1,16 +1,17 @@
 //! Iterative preemption bounding (Musuvathi and Qadeer, PLDI 2007): every schedule with no
 //! preemption, then every one with one, and so on. It reduces nothing, so it is also the reference
-//! that reduction is tested against.
+//! that reduction is tested against. An unusual choice of any other kind counts as a preemption.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::alternatives::{MOST_ALTERNATIVES, owner, within_bounds};
 use super::{Claim, Profile, Shard, Strategy};
 use crate::analysis::Analysis;
 use crate::schedule::{
-    Detail, Follow, Grant, Readiness, Scheduler, Segment, Step, StepKind, ThreadId, Trace, Until,
-    View,
+    Choice, ChoicePlan, Detail, Follow, Grant, Readiness, Scheduler, Segment, Step, StepKind,
+    ThreadId, Trace, Until, View,
 };
 
 const MOST_QUEUED: usize = 1 << 20;
@@ -20,6 +21,8 @@ struct Branch {
     segments: Rc<[Segment]>,
     steps: u64,
     thread: ThreadId,
+    /// What is chosen at the first choice points, usual or not.
+    choices: Vec<Choice>,
 }
 
 /// A stop after the prefix: how many steps had been taken, and who else could have run.
@@ -46,6 +49,7 @@ pub struct Bounded {
     /// Memory that was not known to be contended when some branches were made.
     is_stale: bool,
     prefix: Follow,
+    choices: Vec<Choice>,
     stops: Vec<Stop>,
     is_pending: bool,
 }
@@ -121,7 +125,12 @@ impl Strategy for Bounded {
         }
         let Some(branch) = self.now.pop() else { return false };
         (self.prefix, self.is_pending) = (Follow::new(branch.schedule()), true);
+        self.choices = branch.choices;
         true
+    }
+
+    fn choices(&self) -> ChoicePlan {
+        ChoicePlan { fixed: self.choices.clone(), ..ChoicePlan::default() }
     }
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
@@ -131,6 +140,30 @@ impl Strategy for Bounded {
             !self.has_gaps && analysis.is_some_and(|analysis| !analysis.contended.is_empty());
         let segments: Rc<[Segment]> = trace.segments.as_slice().into();
         let total = trace.steps.len() as u64;
+        let points = &trace.choice_points;
+        let owners: Vec<_> =
+            points.iter().map(|point| owner(point, &trace.steps).unwrap_or(0) as u64).collect();
+        let first_choices = |count| points[..count].iter().map(|p| p.taken).collect::<Vec<_>>();
+        for (index, point) in points.iter().enumerate().skip(self.choices.len()) {
+            self.has_gaps |= point.alternatives > MOST_ALTERNATIVES;
+            if self.later.len() >= MOST_QUEUED {
+                self.last_bound.get_or_insert(self.bound);
+                break;
+            }
+            for alternative in 1..point.alternatives.min(MOST_ALTERNATIVES) {
+                let mut choices = first_choices(index);
+                choices.push(Choice { alternative, ..point.taken });
+                if within_bounds(&choices) {
+                    let (segments, thread) = (segments.clone(), point.taken.thread);
+                    self.later.push_back(Branch {
+                        segments,
+                        steps: owners[index],
+                        thread,
+                        choices,
+                    });
+                }
+            }
+        }
         let ends = self.stops.iter().skip(1).map(|stop| stop.steps).chain([total]);
         for (stop, end) in self.stops.iter().zip(ends) {
             let visible =
@@ -141,6 +174,7 @@ impl Strategy for Bounded {
                 segments: segments.clone(),
                 steps,
                 thread: *thread,
+                choices: first_choices(owners.partition_point(|owner| *owner < steps)),
             };
             if !stop.costly {
                 self.has_gaps |= self.now.len() >= MOST_QUEUED;

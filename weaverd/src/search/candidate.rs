@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::alternatives::{MOST_ALTERNATIVES, is_bounded, owner};
 use super::history::{History, Place, hash};
 use crate::analysis::Analysis;
-use crate::schedule::{Step, StepKind, ThreadId, Trace};
+use crate::schedule::{Choice, ChoicePoint, Step, StepKind, ThreadId, Trace};
 
 const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
 /// How soon a thread that finds a lock taken starts to spin or sleep.
 const STEPS_TO_WAIT: usize = 64;
+/// Puts a new kind of unusual choice behind each new kind of thread switch.
+const CHOICE_HANDICAP: u32 = 5;
+/// How many points past the last one seen a repeated choice goes on, since it may lead to more.
+const REPEATS_AHEAD: u32 = 64;
 const PATH_BITS: u64 = 1 << 15;
 
 /// An execution to try: that of `history` without `held` and what follows from it, then `target`.
@@ -23,6 +28,8 @@ pub(super) struct Candidate {
     pub address: u64,
     pub target: ThreadId,
     pub stall: Duration,
+    /// What is chosen from the held step on, where `target` is that step's own thread.
+    pub choices: Vec<Choice>,
     /// Its kind: the contexts of the two steps, and those with the paths that led to them.
     pub kind: [u64; 2],
     /// How unlikely its kind is to matter.
@@ -90,6 +97,7 @@ pub(super) fn candidates(
             address: held.address,
             target: other.thread,
             stall: Duration::ZERO,
+            choices: Vec::new(),
             kind: [pair, hash((pair, paths[first], paths[second]))],
             handicap: 0,
             generation,
@@ -140,5 +148,52 @@ pub(super) fn candidates(
             STALLS.map(|stall| Candidate { stall, ..candidate(index, index, hash(stall)) }),
         );
     }
+    let points = &trace.choice_points;
+    let owners: Vec<_> = points.iter().map(|point| owner(point, steps)).collect();
+    let mut repeated = FxHashSet::default();
+    for (index, point) in points.iter().enumerate() {
+        let Some(step) = owners[index] else { continue };
+        let kind = point.taken.kind;
+        let same_step = (0..index).rev().take_while(|earlier| owners[*earlier] == Some(step));
+        let settled: Vec<Choice> = same_step.map(|earlier| points[earlier].taken).collect();
+        for alternative in 0..point.alternatives.min(MOST_ALTERNATIVES) {
+            let mut add = |variant: u8, choices: &[Choice]| {
+                found.push(Candidate {
+                    address: 0,
+                    choices: [&settled, choices].concat(),
+                    handicap: CHOICE_HANDICAP + u32::from(variant) + u32::from(is_bounded(kind)),
+                    required: variant == 0,
+                    ..candidate(step, step, hash((kind, point.context, alternative, variant)))
+                })
+            };
+            if alternative != point.taken.alternative {
+                add(0, &[Choice { alternative, ..point.taken }]);
+            }
+            // The same again at each later point of this context, and then of this kind.
+            for (variant, context) in [(1, Some(point.context)), (2, None)] {
+                if alternative != 0 && repeated.insert((kind, context, alternative)) {
+                    let choices = repeat(&points[index..], context, alternative);
+                    if choices.len() > 1 {
+                        add(variant, &choices);
+                    }
+                }
+            }
+        }
+    }
     found
+}
+
+/// Takes `alternative` at each of `points` that is of the first one's kind, and of `context`.
+fn repeat(points: &[ChoicePoint], context: Option<u64>, alternative: u32) -> Vec<Choice> {
+    let is_alike = |point: &&ChoicePoint| {
+        point.taken.kind == points[0].taken.kind
+            && context.is_none_or(|context| point.context == context)
+    };
+    let alike = points.iter().filter(is_alike);
+    let mut choices: Vec<_> = alike.map(|point| Choice { alternative, ..point.taken }).collect();
+    if let Some(&last) = choices.last().filter(|_| context.is_none()) {
+        let ahead = (1..=REPEATS_AHEAD).map(|more| Choice { ordinal: last.ordinal + more, ..last });
+        choices.extend(ahead);
+    }
+    choices
 }

@@ -3,8 +3,9 @@
 
 use std::hash::BuildHasher;
 
+use super::alternatives::owner;
 use crate::analysis::Analysis;
-use crate::schedule::{Segment, ThreadId, Trace};
+use crate::schedule::{Choice, Segment, ThreadId, Trace};
 
 /// A step, as its thread and how many steps that thread took before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +26,8 @@ pub(super) struct History {
     /// The direct orders between threads, in the order of their later steps.
     orders: Vec<(Place, Place)>,
     epochs: Vec<Vec<Epoch>>,
+    /// The unusual choices, each with the ordinal of the step that it is part of.
+    choices: Vec<(u32, Choice)>,
     /// How many steps each thread took.
     pub lengths: Vec<u32>,
 }
@@ -47,22 +50,54 @@ impl History {
             epochs: (0..trace.threads)
                 .map(|thread| vec![Epoch { start: 0, past: hash(thread) }])
                 .collect(),
+            choices: Vec::new(),
             lengths: vec![0; trace.threads],
         };
         for segment in &trace.segments {
             let length = &mut history.lengths[segment.thread.index()];
             *length = length.saturating_add(segment.steps.min(u32::MAX.into()) as u32);
         }
-        for index in 0..history.orders.len() {
+        let steps = &trace.steps[..analysis.ordinals.len()];
+        let unusual = trace.choice_points.iter().filter(|point| point.taken.alternative != 0);
+        let mut choices: Vec<_> =
+            unusual.filter_map(|point| Some((owner(point, steps)? as u32, point.taken))).collect();
+        choices.sort_by_key(|(step, _)| *step);
+        let mut choices = choices.into_iter().peekable();
+        for (index, (_, later)) in analysis.orders.iter().enumerate() {
+            while let Some((step, choice)) = choices.next_if(|(step, _)| step < later) {
+                history.add_choice(place(step), choice);
+            }
             let (from, to) = history.orders[index];
-            let source = hash((history.past(from), from, to));
-            let past = history.past(to).wrapping_add(source);
-            history.epochs[to.thread.index()].push(Epoch { start: to.ordinal, past });
+            history.add_to_past(to, hash((history.past(from), from, to)));
         }
+        choices.for_each(|(step, choice)| history.add_choice(place(step), choice));
         history
     }
 
-    /// A hash of all that comes before a step, in other threads.
+    fn add_choice(&mut self, place: Place, choice: Choice) {
+        self.choices.push((place.ordinal, choice));
+        self.add_to_past(place, hash(choice));
+    }
+
+    fn add_to_past(&mut self, place: Place, cause: u64) {
+        let past = self.past(place).wrapping_add(cause);
+        self.epochs[place.thread.index()].push(Epoch { start: place.ordinal, past });
+    }
+
+    /// The unusual choices that the steps of `cut` make.
+    pub fn choices_in(&self, cut: &[u32]) -> impl Iterator<Item = Choice> {
+        let made = self.choices.iter().filter(|(step, choice)| *step < cut[choice.thread.index()]);
+        made.map(|(_, choice)| *choice)
+    }
+
+    /// Whether it makes this choice, given that it reaches the point.
+    pub fn makes(&self, choice: &Choice) -> bool {
+        let point = |choice: &Choice| (choice.thread, choice.kind, choice.ordinal);
+        let made = self.choices.iter().find(|(_, made)| point(made) == point(choice));
+        made.map_or(0, |(_, made)| made.alternative) == choice.alternative
+    }
+
+    /// A hash of all that comes before a step in other threads, and of the choices up to it.
     fn past(&self, place: Place) -> u64 {
         let epochs = &self.epochs[place.thread.index()];
         epochs[epochs.partition_point(|epoch| epoch.start <= place.ordinal) - 1].past
@@ -135,6 +170,8 @@ impl History {
 
     /// Roughly how much memory it takes.
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.segments[..]) + 48 * self.orders.len() + 96 * self.lengths.len()
+        size_of_val(&self.segments[..])
+            + 48 * (self.orders.len() + self.choices.len())
+            + 96 * self.lengths.len()
     }
 }

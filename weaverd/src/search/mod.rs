@@ -1,7 +1,9 @@
 //! Strategies, which plan executions from the analyses of earlier ones. Pure.
 
+mod alternatives;
 mod bounded;
 mod candidate;
+mod draws;
 mod history;
 mod pct;
 mod portfolio;
@@ -11,6 +13,7 @@ mod reversal;
 mod strategy;
 mod walk;
 
+pub use alternatives::bounds_in_words;
 pub use portfolio::{Shard, StrategyName};
 pub use profile::{Profile, class_of};
 pub use strategy::{Claim, Strategy};

@@ -4,12 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::bounded::Bounded;
+use super::draws::WithChoices;
 use super::pct::Pct;
 use super::reversal::Reversal;
 use super::walk::Walk;
 use super::{Claim, Profile, Strategy};
 use crate::analysis::Analysis;
-use crate::schedule::{Detail, Grant, Scheduler, Trace, View};
+use crate::schedule::{ChoicePlan, Detail, Grant, Scheduler, Trace, View};
 
 /// How many executions reversal has to itself. Most bugs and most small tests end within them.
 const HEAD_START: u64 = 24;
@@ -70,12 +71,12 @@ impl StrategyName {
         match self {
             StrategyName::Reversal => Box::new(Reversal::new(seed, shard)),
             StrategyName::Systematic => Box::new(Bounded::new(shard)),
-            StrategyName::Pct => Box::new(Pct::new(seed)),
-            StrategyName::Random => Box::new(Walk::new(seed)),
+            StrategyName::Pct => Box::new(WithChoices::new(Pct::new(seed), seed)),
+            StrategyName::Random => Box::new(WithChoices::new(Walk::new(seed), seed)),
             StrategyName::Auto => Box::new(Portfolio {
                 reversal: Reversal::new(seed, shard),
-                pct: Pct::new(!seed),
-                walk: Walk::new(seed.rotate_left(32) ^ 1),
+                pct: WithChoices::new(Pct::new(!seed), !seed),
+                walk: WithChoices::new(Walk::new(seed.rotate_left(32) ^ 1), seed),
                 turn: Turn::Reversal,
                 executions: 0,
                 leading,
@@ -93,8 +94,8 @@ enum Turn {
 
 struct Portfolio {
     reversal: Reversal,
-    pct: Pct,
-    walk: Walk,
+    pct: WithChoices<Pct>,
+    walk: WithChoices<Walk>,
     turn: Turn,
     executions: u64,
     leading: bool,
@@ -143,6 +144,14 @@ impl Strategy for Portfolio {
             return self.claim() != Claim::Everything && self.pct.plan(profile);
         }
         true
+    }
+
+    fn choices(&self) -> ChoicePlan {
+        match self.turn {
+            Turn::Reversal => self.reversal.choices(),
+            Turn::Pct => self.pct.choices(),
+            Turn::Walk => self.walk.choices(),
+        }
     }
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {

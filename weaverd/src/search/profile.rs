@@ -1,8 +1,9 @@
 //! What executions have shown of a program, for the strategies that choose at random.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use crate::schedule::{StepKind, Trace};
+use crate::schedule::{ChoiceKind, ChoicePoint, StepKind, Trace};
 
 /// How many classes contended addresses are spread over. Class 0 is for all others.
 const CLASSES: u64 = 127;
@@ -21,6 +22,8 @@ pub struct Profile {
     pub classes: Vec<u8>,
     /// Whether the program has been seen to use the clock or timeouts.
     pub uses_time: bool,
+    /// For each kind of choice, the points of the latest execution that had any.
+    pub choice_points: BTreeMap<ChoiceKind, Vec<ChoicePoint>>,
 }
 
 impl Profile {
@@ -35,6 +38,16 @@ impl Profile {
             old if contended > old => old + (contended - old).div_ceil(8).min(old),
             old => old - (old - contended) / 4,
         };
+        let mut renewed = 0u32;
+        for point in &trace.choice_points {
+            let points = self.choice_points.entry(point.taken.kind).or_default();
+            let bit = 1 << point.taken.kind as u32;
+            if renewed & bit == 0 {
+                renewed |= bit;
+                points.clear();
+            }
+            points.push(*point);
+        }
         self.uses_time |= trace.open_ended
             || trace.edges.iter().any(|edge| edge.timed)
             || trace.steps.iter().any(|step| step.kind == StepKind::Clock);

@@ -3,7 +3,8 @@
 //! This is partial-order reduction without a depth-first order. From any execution, reversing
 //! adjacent races one at a time leads to any other, so when none is left every order of conflicting
 //! steps has been run. A reversal that some execution already contains is skipped. Because the
-//! order of work is free, it can be the order most likely to find a bug.
+//! order of work is free, it can be the order most likely to find a bug. Any other choice is
+//! treated alike: the step that made it is held, and taken again with another alternative.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,12 +13,13 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::alternatives::{MOST_ALTERNATIVES, within_bounds};
 use super::candidate::{Candidate, candidates, waits_at};
 use super::history::{History, hash};
 use super::priorities::Priorities;
 use super::{Claim, Profile, Shard, Strategy};
 use crate::analysis::Analysis;
-use crate::schedule::{Follow, Grant, Scheduler, ThreadId, Trace, Until, View};
+use crate::schedule::{Choice, ChoicePlan, Follow, Grant, Scheduler, ThreadId, Trace, Until, View};
 
 /// Past these the space is taken to be inexhaustible, and only the most promising work is kept.
 const MOST_HISTORY_BYTES: usize = 24 << 20;
@@ -80,6 +82,7 @@ pub struct Reversal {
     prefix: Follow,
     roles: Option<(ThreadId, ThreadId)>,
     stall: Duration,
+    choices: Vec<Choice>,
     generation: u32,
     /// How many steps the prefix has, and the address of the step that is held after it.
     held: (usize, u64),
@@ -101,6 +104,7 @@ impl Reversal {
             prefix: Follow::default(),
             roles: None,
             stall: Duration::ZERO,
+            choices: Vec::new(),
             generation: 0,
             held: Default::default(),
             priorities: Priorities::default(),
@@ -135,9 +139,14 @@ impl Reversal {
         };
         let frontier = candidate.history.frontier(cut);
         let lists = frontier.iter().filter_map(|(_, past)| ledger.with_past.get(past));
-        let mut suspects = lists.min_by_key(|list| list.len()).into_iter().flatten().rev();
+        // Every history has the empty past of the first thread.
+        let all = || ledger.with_past.get(&hash(0usize));
+        let shortest = lists.min_by_key(|list| list.len()).or_else(all);
+        let mut suspects = shortest.into_iter().flatten().rev();
         suspects.any(|index| {
-            ledger.histories[*index as usize].continues(cut, &frontier, candidate.target)
+            let history = &ledger.histories[*index as usize];
+            history.continues(cut, &frontier, candidate.target)
+                && candidate.choices.iter().all(|choice| history.makes(choice))
         })
     }
 
@@ -220,7 +229,11 @@ impl Strategy for Reversal {
                 ledger.required -= usize::from(candidate.required);
             }
             let cut = candidate.history.cut_before(candidate.held);
-            if self.is_covered(&candidate, &cut) {
+            self.choices.clear();
+            self.choices.extend(candidate.history.choices_in(&cut));
+            self.choices.extend(&candidate.choices);
+            let is_beyond_proof = self.ledger.is_some() && !within_bounds(&self.choices);
+            if is_beyond_proof || self.is_covered(&candidate, &cut) {
                 continue;
             }
             for kind in candidate.kind {
@@ -235,6 +248,10 @@ impl Strategy for Reversal {
         }
         self.is_pending = false;
         false
+    }
+
+    fn choices(&self) -> ChoicePlan {
+        ChoicePlan { fixed: self.choices.clone(), ..ChoicePlan::default() }
     }
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
@@ -261,7 +278,9 @@ impl Strategy for Reversal {
         if !self.seen.insert(hash((history.identity(), stalls))) {
             return;
         }
-        self.record(&history, analysis.exact && !trace.edges.iter().any(|edge| edge.timed));
+        let is_wide = trace.choice_points.iter().any(|p| p.alternatives > MOST_ALTERNATIVES);
+        let is_timed = trace.edges.iter().any(|edge| edge.timed);
+        self.record(&history, analysis.exact && !is_timed && !is_wide);
         let mut found = candidates(trace, analysis, &history, self.generation + 1);
         if let Some(ledger) = &mut self.ledger {
             ledger.required += found.iter().filter(|candidate| candidate.required).count();
