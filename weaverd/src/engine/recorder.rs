@@ -269,6 +269,7 @@ impl Machine {
                 size,
                 callers,
                 adds,
+                bulk: site.repeated || site.size > 16,
                 thread: id,
                 kind,
                 class,

@@ -12,4 +12,4 @@ pub use follow::Follow;
 pub use plan::{Schedule, Segment, ThreadId};
 pub use rules::{Check, Fault, Rules};
 pub use scheduler::{Detail, Grant, Readiness, Scheduler, Until, View};
-pub use trace::{Edge, Gap, Step, StepKind, Trace};
+pub use trace::{Buffer, Edge, Gap, Step, StepKind, Trace};

@@ -58,6 +58,9 @@ pub struct Step {
     pub callers: u32,
     /// Whether it is an atomic addition, such as to a reference count.
     pub adds: bool,
+    /// Whether it stands for many accesses, as in a copy, a string or a gather. Another thread could
+    /// come between those, so a race on it is a gap.
+    pub bulk: bool,
     /// Who takes it.
     pub thread: ThreadId,
     /// What it does.
@@ -77,6 +80,19 @@ pub struct Edge {
     pub timed: bool,
 }
 
+/// Memory that the kernel reads or writes during a step, beside what the step itself names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    /// The index of the step.
+    pub step: u32,
+    /// The first byte.
+    pub address: u64,
+    /// How many bytes.
+    pub size: u32,
+    /// Whether they are written.
+    pub writes: bool,
+}
+
 /// The steps of one execution, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
@@ -84,6 +100,8 @@ pub struct Trace {
     pub steps: Vec<Step>,
     /// Ordered by `to`.
     pub edges: Vec<Edge>,
+    /// Ordered by `step`.
+    pub buffers: Vec<Buffer>,
     /// Who ran, counted in logged steps.
     pub segments: Vec<Segment>,
     /// How many threads there were.
