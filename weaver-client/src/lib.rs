@@ -3,9 +3,6 @@
 //! Mark a test with [`#[weaver::test]`](macro@test) to search the interleavings of whatever
 //! threads it starts, or give each thread's part to [`interleave`]. Both run under plain
 //! `cargo test`, given the `weaverd` command.
-//!
-//! One thread runs at a time, so results are sequentially consistent: Weaver does not find bugs
-//! that need a weak memory ordering.
 #![allow(clippy::question_mark, reason = "nanoserde's derived code trips it")]
 
 mod check;
@@ -35,7 +32,7 @@ pub use linearizability::{
     Against, Arguments, Itself, Linearizable, generate, linearizable, linearizable_against,
     would_block,
 };
-pub use options::Options;
+pub use options::{Names, Options, Time};
 pub use position::{Call, CodePosition, ParsePositionError};
 pub use result::{Panic, Role, RunResult};
 pub use weaver_macros::{proxy, test, threaded};

@@ -4,7 +4,17 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::quote;
 use venial::Error;
 
-const NAMES: [&str; 5] = ["seconds", "executions", "seed", "jobs", "strategy"];
+const NAMES: [&str; 9] = [
+    "seconds",
+    "executions",
+    "seed",
+    "jobs",
+    "strategy",
+    "without",
+    "faults",
+    "stall",
+    "suppressions",
+];
 
 /// An expression of type `weaver::Options`.
 pub(crate) fn expand(arguments: TokenStream) -> Result<TokenStream, Error> {

@@ -1,14 +1,13 @@
 //! The commands and their options.
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{FalseyValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+use super::values::{Given, List, Time, budget, seconds};
 use crate::replay::Token;
 use crate::report::Outputs;
 use crate::schedule::{Check, Fault};
@@ -20,8 +19,7 @@ Examples:
   weaverd explore -- ./server --demo  search any program
   weaverd replay w2-... -- ./server   run one reported schedule again
 
-Exit status: 0 nothing found; 1 a bug found or a test failed; 2 Weaver could not do its job.
-One thread runs at a time, so results are sequentially consistent.";
+Exit status: 0 nothing found; 1 a bug found or a test failed; 2 Weaver could not do its job.";
 
 /// Finds, explains and replays thread-interleaving bugs in unmodified Linux programs.
 #[derive(Debug, Parser)]
@@ -123,6 +121,10 @@ pub(super) struct TestOptions {
     /// Search ordinary #[test]s too
     #[arg(long)]
     pub explore: bool,
+    /// One budget for all the tests, spent on those that still show new behaviour
+    #[arg(long, value_name = "TIME", env = "WEAVER_TOTAL", value_parser = budget)]
+    #[arg(allow_hyphen_values = true)]
+    pub total: Option<Duration>,
     #[command(flatten)]
     pub search: SearchFlags,
     #[command(flatten)]
@@ -154,15 +156,18 @@ pub(super) struct SearchFlags {
     /// Run part I of N of each search, for a CI matrix
     #[arg(long, value_name = "I/N", env = "WEAVER_SHARD")]
     pub shard: Option<Given<Shard>>,
-    /// Leave out these checks
-    #[arg(long, value_name = "LIST", env = "WEAVER_WITHOUT", value_delimiter = ',')]
-    pub without: Vec<Check>,
-    /// Inject these faults
-    #[arg(long, value_name = "LIST", env = "WEAVER_FAULTS", value_delimiter = ',')]
-    pub faults: Vec<Fault>,
+    /// Leave out any of races, weak-memory, spurious, task-order and random-bytes
+    #[arg(long, value_name = "LIST", env = "WEAVER_WITHOUT")]
+    pub without: Vec<Given<List<Check>>>,
+    /// Inject any of short-io, interrupt, io-error, no-space and kill
+    #[arg(long, value_name = "LIST", env = "WEAVER_FAULTS")]
+    pub faults: Vec<Given<List<Fault>>>,
     /// How long runnable work may be held up in one execution [default: 50ms]
-    #[arg(long, value_name = "TIME", env = "WEAVER_STALL", value_parser = humantime::parse_duration)]
-    pub stall: Option<Duration>,
+    #[arg(long, value_name = "TIME", env = "WEAVER_STALL", allow_hyphen_values = true)]
+    pub stall: Option<Given<Time>>,
+    /// Excuse the data races that this file lists, in ThreadSanitizer's format
+    #[arg(long, value_name = "FILE", env = "WEAVER_SUPPRESSIONS")]
+    pub suppressions: Option<PathBuf>,
     /// Add each failing schedule to the regression file, whose schedules run first from then on
     #[arg(long, env = "WEAVER_SAVE", value_parser = FalseyValueParser::new())]
     pub save: bool,
@@ -181,24 +186,17 @@ impl SearchFlags {
             ("seed", self.seed.map(|seed| seed.to_string())),
             ("strategy", self.strategy.as_ref().map(|given| given.text.clone())),
             ("shard", self.shard.as_ref().map(|given| given.text.clone())),
+            ("without", joined(&self.without)),
+            ("faults", joined(&self.faults)),
+            ("stall", self.stall.as_ref().map(|given| given.text.clone())),
         ];
         options.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 }
 
-/// A value, and how the user wrote it.
-#[derive(Clone, Debug)]
-pub(super) struct Given<T> {
-    pub value: T,
-    text: String,
-}
-
-impl<T: FromStr<Err: Display>> FromStr for Given<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Given { value: text.parse().map_err(|e: T::Err| e.to_string())?, text: text.into() })
-    }
+fn joined<T>(lists: &[Given<T>]) -> Option<String> {
+    let texts: Vec<&str> = lists.iter().map(|list| list.text.as_str()).collect();
+    (!texts.is_empty()).then(|| texts.join(","))
 }
 
 #[derive(Debug, Args)]
@@ -225,11 +223,6 @@ impl From<ReportFiles> for Outputs {
     fn from(ReportFiles { json, junit, html }: ReportFiles) -> Self {
         Outputs { json, junit, html }
     }
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= 1e9);
-    seconds.ok_or("expected a number of seconds above 0, such as 10 or 0.5")
 }
 
 #[cfg(test)]

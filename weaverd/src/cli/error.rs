@@ -45,8 +45,10 @@ pub(super) enum Error {
     SearchNotReached,
     #[error("cargo could not build the tests; correct what it reported above")]
     Build,
-    #[error("the test's `strategy` option is wrong: {0}")]
-    Strategy(String),
+    #[error("the test's `{0}` option is wrong: {1}")]
+    SourceOption(&'static str, String),
+    #[error("cannot read the suppressions in {0:?}: {1}; check the path")]
+    Suppressions(PathBuf, io::Error),
     #[error(
         "the test uses weaver-client {0}, but this is weaverd {VERSION}; install the matching one \
          with `cargo install --locked weaverd --version {0}`, or change the dependency"

@@ -74,7 +74,12 @@ impl Job {
         let replayed = self.replay.as_ref().map(|replay| replay.token.schedule.seed);
         let seed = replayed.or(self.flags.seed).unwrap_or(DEFAULT_SEED);
         let (libtest, whole_program) = (self.libtest, self.whole_program);
-        Launch { program, args, env, directory, seed, libtest, whole_program }
+        let suppressions = self.suppressions();
+        Launch { program, args, env, directory, seed, libtest, whole_program, suppressions }
+    }
+
+    fn suppressions(&self) -> Option<PathBuf> {
+        std::path::absolute(self.flags.suppressions.as_ref()?).ok()
     }
 
     pub fn regression_file(&self) -> PathBuf {
@@ -96,7 +101,9 @@ impl Job {
     pub fn commands(&self, token: &Token) -> Vec<String> {
         let mut words: Vec<OsString> = vec![own_name(), "replay".into(), token.to_string().into()];
         // The searches before this one must go as they did.
-        let earlier = if token.search > 0 { self.flags.steering() } else { Vec::new() };
+        let mut earlier = if token.search > 0 { self.flags.steering() } else { Vec::new() };
+        let suppressions = self.suppressions().map(|file| file.to_string_lossy().into_owned());
+        earlier.extend(suppressions.map(|file| ("suppressions", file)));
         words.extend(earlier.iter().map(|(name, value)| format!("--{name}={value}").into()));
         words.extend(["--".into(), self.invocation.program.clone().into()]);
         if self.libtest {

@@ -12,6 +12,7 @@ mod progress;
 mod results;
 mod run;
 mod serve;
+mod values;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -8,11 +8,11 @@ use weaver::protocol::directed::Cue;
 use weaver::protocol::{Failure, encode};
 use weaver::{Panic, Place};
 
+use super::FaultKind;
 use super::hunt::Hunt;
 use super::patience::{Patience, Run, RunKind};
 use super::whereabouts::activity;
 use crate::engine::{Grant, Machine, Outcome, Status, Until};
-use crate::report::Verdict;
 use crate::schedule::{StepKind, ThreadId};
 
 /// How many of a blocked thread's latest steps may name the lock that it waits for.
@@ -41,7 +41,7 @@ struct Role {
 /// A failure that is no panic.
 #[derive(Clone, Debug)]
 pub(super) struct Fault {
-    pub kind: Verdict,
+    pub kind: FaultKind,
     pub role: usize,
     pub message: String,
 }
@@ -266,7 +266,7 @@ impl Cast {
         if active == SECONDARY && self.hunt.as_ref().is_some_and(Hunt::forbids_blocking) {
             let message =
                 format!("the secondary must not block, but is {}", activity(machine, thread));
-            self.fault.get_or_insert(Fault { kind: Verdict::Blocking, role: active, message });
+            self.fault.get_or_insert(Fault { kind: FaultKind::Blocking, role: active, message });
         }
         self.polls = !matches!(machine.status(thread), Status::Blocked(_))
             || machine.deadline(thread).is_some();
@@ -310,6 +310,6 @@ impl Cast {
         let role = *self.lent.iter().find(sleeps).unwrap_or(&active);
         let doing = activity(machine, self.roles[role].thread?);
         let message = format!("the run takes more than {limit:?}: {} is {doing}", self.name(role));
-        Some(self.fault.insert(Fault { kind: Verdict::Timeout, role, message }))
+        Some(self.fault.insert(Fault { kind: FaultKind::Timeout, role, message }))
     }
 }

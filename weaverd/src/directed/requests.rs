@@ -4,6 +4,7 @@ use weaver::Status as Rest;
 use weaver::protocol::decode;
 use weaver::protocol::directed::{Cue, Request, Response};
 
+use super::FaultKind;
 use super::breakpoint::{Breakpoint, Effect, Held, Phase, Whose};
 use super::cast::{Cast, Fault, MAIN, SECONDARY};
 use super::director::Director;
@@ -12,7 +13,6 @@ use super::series::Series;
 use super::watch::Watch;
 use super::whereabouts::place;
 use crate::engine::{Error, Machine, Outcome, Result, Status, Wait};
-use crate::report::Verdict;
 use crate::schedule::ThreadId;
 
 /// What a thread waits for.
@@ -198,7 +198,7 @@ impl Director<'_> {
             message.extend(
                 program.and_then(|file| file.detail().remedy()).map(|remedy| format!(". {remedy}")),
             );
-            cast.fault.get_or_insert(Fault { kind: Verdict::Unreached, role, message });
+            cast.fault.get_or_insert(Fault { kind: FaultKind::Unreached, role, message });
         }
         cast.end(machine, role);
         self.favoured = cast.active_thread().or(cast.first_thread());

@@ -7,13 +7,13 @@ use std::rc::Rc;
 
 use weaver::protocol::directed::{Plan, Scope, Summary, SweepPlan};
 
+use super::FaultKind;
 use super::cast::Cast;
 use super::code::Code;
 use super::hunt::Hunt;
 use super::sites::Sites;
 use crate::debuginfo::positions::Grain;
 use crate::engine::{Error, Result};
-use crate::report::Verdict;
 
 /// Each run goes through all of main, so a longer sweep would seem to hang.
 const MOST_RUNS: u64 = 20_000;
@@ -62,7 +62,7 @@ pub(super) struct Series {
     is_over: bool,
     has_failed: bool,
     /// The kind of the failure, if that is no panic.
-    pub fault: Option<Verdict>,
+    pub fault: Option<FaultKind>,
     summary: Summary,
     /// Whether each run starts from the same state.
     is_rewound: bool,
@@ -92,6 +92,11 @@ impl Series {
             is_rewound,
             previous: None,
         })
+    }
+
+    /// Whether it is a sweep that has passed at every one of its stops.
+    pub fn is_exhausted(&self) -> bool {
+        self.sweep.is_some() && self.is_over && !self.has_failed
     }
 
     pub fn has_next(&self) -> bool {

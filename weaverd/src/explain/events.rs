@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::choices::Told;
 use super::inspect::{Calls, Examined, Inspector, Seen};
 use super::operations::Operation;
 use super::select::{Selection, births};
@@ -30,6 +31,7 @@ pub struct Narrator<'a> {
     pub selection: &'a Selection,
     /// A decisive step that never came, and the step that it should have come before.
     pub pending: Option<(usize, &'a Seen)>,
+    pub choices: &'a [Told],
 }
 
 fn event(thread: ThreadId, kind: EventKind, text: String, calls: &Calls) -> Event {
@@ -41,7 +43,7 @@ impl Narrator<'_> {
     pub fn events(&mut self) -> Vec<Event> {
         let end =
             self.panic.map_or(usize::MAX, |at| self.decisive.iter().fold(at, |a, b| a.max(*b)));
-        // Sorted by step, and at one step in the order: gap, preemption, delay, the step itself.
+        // Sorted by step, and at one step in the order: gap, preemption, delay or choice, the step itself.
         let mut events: Vec<(usize, u8, Event)> = Vec::new();
         for (at, (thread, calls)) in self.examined.preempted.range(..=end) {
             let focus = self.focus(calls);
@@ -65,6 +67,11 @@ impl Narrator<'_> {
                 Delay { .. } => format!("every thread stalls for {length}"),
             };
             events.push((delay.step, 2, event(delay.thread, EventKind::Time, text, &calls)));
+        }
+        for choice in self.choices.iter().filter(|choice| choice.step <= end) {
+            let calls = Calls { own: choice.frames(self.examined).into(), ..Calls::default() };
+            let told = event(choice.thread, EventKind::Choice, choice.event.clone(), &calls);
+            events.push((choice.step, 2, Event { focus: self.focus(&calls), ..told }));
         }
 
         let mut latest = FxHashMap::default();

@@ -4,6 +4,7 @@
 //! read stacks and values. The subject must be paused at the search that found the failure.
 
 mod cause;
+mod choices;
 mod events;
 mod gdb;
 mod inspect;
@@ -23,13 +24,14 @@ use std::time::Duration;
 
 pub use gdb::{DebugError, debug, is_debugging};
 pub use replays::{Replayed, Saved, replay, run_saved};
-use trials::Trials;
+use trials::{Run, Trials};
 pub use verdict::unsearched;
 
 use crate::engine::{Execution, Result, Subject};
-use crate::report::Finding;
+use crate::report::{Finding, Need};
 
 const SHRINKING_TIME: Duration = Duration::from_secs(3);
+const SHEDDING_TIME: Duration = Duration::from_secs(2);
 const CAUSE_TIME: Duration = Duration::from_secs(3);
 
 /// How to explain a failure.
@@ -64,15 +66,13 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
         });
     };
     if options.shrink {
-        trials.allow(Some(SHRINKING_TIME));
-        let shrunk = shrink::shrink(run.shape.clone(), &mut |plan| trials.attempt(plan));
-        trials.allow(None);
-        run = trials.failing(&shrunk.plan()).unwrap_or(run);
+        run = simplify(&mut trials, run);
     }
     trials.allow(Some(CAUSE_TIME));
     let cause = cause::find(&mut trials, &mut run, options.shrink);
 
     // The token leaves out the segments that the default policy chooses anyway.
+    trials.choose(&run.execution.schedule.choices);
     let brief = trials.schedule(&run.shape.segments[..run.shape.needed]);
     let steps = &run.execution.trace.steps;
     let is_enough = subject.replay(&brief)?.trace.steps == *steps;
@@ -82,12 +82,31 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
     finding.preemptions = run.preemptions.len();
     let panic = story::tell(subject, &run, cause.as_ref(), &mut finding)?;
     finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
-    if run.shape.needed == 0 {
+    finding.needs.extend(run.delays.first().map(|_| Need::Stall));
+    if run.shape.needed == 0 && finding.needs.is_empty() {
         finding.facts.push("It fails even when each thread just runs until it blocks.".into());
     }
     story::add_sources(subject.machine(), &mut finding);
     let switch = cause.map(|cause| cause.switch).or(run.preemptions.last().map(|(step, _)| *step));
     Ok(Explained { finding, switch, panic })
+}
+
+/// The simplest run of the same failure: fewest unusual choices first, then fewest preemptions.
+fn simplify(trials: &mut Trials, mut run: Run) -> Run {
+    let has_choices = |run: &Run| !run.execution.schedule.choices.is_empty();
+    trials.allow(Some(SHEDDING_TIME));
+    run = choices::shed(trials, run);
+    trials.allow(None);
+    if has_choices(&run) {
+        run = trials.without_choices().unwrap_or(run);
+    }
+    trials.allow(Some(SHRINKING_TIME));
+    let shrunk = shrink::shrink(run.shape.clone(), &mut |plan| trials.attempt(plan));
+    trials.allow(None);
+    run = trials.failing(&shrunk.plan()).unwrap_or(run);
+    // A simpler schedule may need fewer still.
+    trials.allow(Some(SHEDDING_TIME));
+    choices::shed(trials, run)
 }
 
 /// The finding for a failure that could not be traced again.

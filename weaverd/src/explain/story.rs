@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::{Cause, Reason, Window};
+use super::choices;
 use super::events::Narrator;
 use super::inspect::{Examined, Inspector, Seen};
 use super::operations::Operation;
@@ -29,6 +30,8 @@ pub fn tell(
     let (trace, mut inspector) = (&run.execution.trace, Inspector::default());
     let (mut wanted, in_passing) = cause.map(cause_steps).unwrap_or_default();
     wanted.extend(run.delays.iter().take(MOST).map(|delay| delay.step));
+    let choices = choices::told(run);
+    wanted.extend(choices.iter().filter_map(|choice| choice.place));
     let anchors: Vec<usize> = (wanted.iter().copied())
         .chain(run.preemptions.iter().rev().take(MOST).map(|(step, _)| *step))
         .collect();
@@ -78,8 +81,14 @@ pub fn tell(
         panic,
         selection,
         pending,
+        choices: &choices,
     }
     .events();
+    finding.facts.extend(choices::facts(&choices, examined, &threads));
+    if finding.cause_location.is_none() {
+        let frame = choices.first().and_then(|choice| choice.frames(examined).first());
+        finding.cause_location = frame.and_then(|frame| frame.location.clone());
+    }
     finding
         .facts
         .extend(run.delays.iter().take(3).map(|delay| delay_fact(delay, examined, &threads)));

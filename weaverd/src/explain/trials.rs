@@ -6,7 +6,14 @@ use super::plans::UNTIL_BLOCKED;
 use super::shrink::{Failing, SWEEP, Trial};
 use super::verdict::Signature;
 use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
-use crate::schedule::{Grant, Readiness, Schedule, Segment, StepKind, ThreadId, Trace, Until};
+use crate::runner::{self, SearchOptions};
+use crate::schedule::{
+    Check, Choice, Grant, Readiness, Rules, Schedule, Segment, StepKind, ThreadId, Trace, Until,
+};
+
+/// The budget of the search for a failure that takes no unusual choice.
+const PLAIN_SECONDS: f64 = 1.0;
+const PLAIN_EXECUTIONS: u64 = 1000;
 
 /// A time for which threads that could have run were held up.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +35,13 @@ pub struct Run {
     /// Each preempted thread, and how many steps all threads had taken by then.
     pub preemptions: Vec<(usize, ThreadId)>,
     pub delays: Vec<Delay>,
+}
+
+impl Run {
+    /// The index in the trace of the first step that was taken once `count` had been.
+    pub fn index_of(&self, count: usize) -> usize {
+        count.min(self.execution.trace.steps.len())
+    }
 }
 
 /// Follows a plan, skipping what does not apply, and notes what it did.
@@ -143,7 +157,7 @@ impl Driver for Planned<'_> {
 pub struct Trials<'a> {
     pub subject: &'a mut Subject,
     signature: Signature,
-    /// The failure's seed and patience.
+    /// All of the failure's schedule but its segments.
     settings: Schedule,
     deadline: Option<Instant>,
 }
@@ -157,6 +171,16 @@ impl<'a> Trials<'a> {
     /// Limits the trials from now on.
     pub fn allow(&mut self, time: Option<Duration>) {
         self.deadline = time.map(|time| Instant::now() + time);
+    }
+
+    /// Sets the choices of the trials from now on.
+    pub fn choose(&mut self, choices: &[Choice]) {
+        self.settings.choices = choices.to_vec();
+    }
+
+    /// Whether an execution is the failure in hand.
+    pub fn is_same(&self, execution: &Execution) -> bool {
+        execution.outcome.is_failure() && Signature::of(execution) == self.signature
     }
 
     pub fn is_spent(&self) -> bool {
@@ -182,14 +206,39 @@ impl<'a> Trials<'a> {
 
     /// The run of a plan, if it is the same failure.
     pub fn failing(&mut self, plan: &[Segment]) -> Option<Run> {
-        let run = self.run(plan)?;
-        let failed = run.execution.outcome.is_failure();
-        (failed && Signature::of(&run.execution) == self.signature).then_some(run)
+        self.run(plan).filter(|run| self.is_same(&run.execution))
     }
 
     /// The run of a plan, if it passes.
     pub fn passing(&mut self, plan: &[Segment]) -> Option<Run> {
         self.run(plan).filter(|run| run.execution.outcome == Outcome::Pass)
+    }
+
+    /// The same failure with no choice but of threads, if a short search finds it.
+    pub fn without_choices(&mut self) -> Option<Run> {
+        let Schedule { rules, seed, .. } = &self.settings;
+        let mut plain = Rules { stall: rules.stall, ..Rules::sequential() };
+        plain.without.retain(|check| *check != Check::Races || !rules.has(Check::Races));
+        let options = SearchOptions {
+            seconds: Some(PLAIN_SECONDS),
+            executions: Some(PLAIN_EXECUTIONS),
+            seed: *seed,
+            jobs: Some(1),
+            rules: plain,
+            ..SearchOptions::default()
+        };
+        let found = runner::search(self.subject, &options, &mut |_| {}).ok()?.failure?;
+        let (settings, is_plain) = (self.settings.clone(), found.schedule.choices.is_empty());
+        // Under the user's own rules if it can be, so that the token checks all that they asked.
+        for rules in [&settings.rules, &options.rules].into_iter().filter(|_| is_plain) {
+            let rules = rules.clone();
+            self.settings = Schedule { segments: Vec::new(), rules, ..found.schedule.clone() };
+            if let Some(run) = self.failing(&found.schedule.segments) {
+                return Some(run);
+            }
+        }
+        self.settings = settings;
+        None
     }
 
     /// [`Self::failing`], as the shrinker asks it.

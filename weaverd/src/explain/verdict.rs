@@ -5,7 +5,7 @@ use weaver::protocol::{Failure, decode};
 
 use super::panics::{Printed, fatal_panic};
 use crate::engine::{Execution, Outcome};
-use crate::report::{Finding, Verdict};
+use crate::report::{Finding, Need, Verdict};
 
 /// The status with which a Rust program or libtest exits after a panic.
 const PANIC_STATUS: i32 = 101;
@@ -95,6 +95,7 @@ pub fn unsearched(execution: &Execution) -> Finding {
         message,
         facts: Vec::from_iter(earlier),
         location: panics.first().and_then(Printed::location),
+        needs: execution.schedule.choices.iter().map(|choice| Need::Choice(choice.kind)).collect(),
         output: without_harness(&output).to_owned(),
         ..Finding::new(verdict(&execution.outcome, !panics.is_empty()))
     }

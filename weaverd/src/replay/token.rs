@@ -33,6 +33,8 @@ pub struct Token {
     pub build: u16,
     /// For each segment, a digest of the kinds of step that it took.
     pub checks: Vec<u8>,
+    /// Whether it has format 1, whose steps were counted differently.
+    pub is_first_format: bool,
 }
 
 /// Why some text is not a token.
@@ -43,7 +45,7 @@ pub enum TokenError {
     NotAToken,
     /// Another version of Weaver made it.
     #[error(
-        "this token has format {0}, and this weaverd reads format {VERSION}: use the weaverd that \
+        "this token has format {0}, and this weaverd reads formats 1 and {VERSION}: use the weaverd that \
          made it, or search again"
     )]
     Version(u32),
@@ -60,7 +62,7 @@ impl Token {
             | flag(WHOLE_PROGRAM, self.whole_program)
             | flag(HAS_PATIENCE, schedule.patience.is_some())
             | flag(HAS_SEARCH, self.search > 0)
-            | flag(HAS_RULES, schedule.rules != Rules::default())
+            | flag(HAS_RULES, schedule.rules != Rules::default() && !self.is_first_format)
             | flag(HAS_CHOICES, !schedule.choices.is_empty());
         let mut numbers = vec![flags, self.build.into(), schedule.seed];
         numbers.extend(schedule.patience);
@@ -147,7 +149,8 @@ impl fmt::Display for Token {
             leb128::write::unsigned(&mut bytes, number).map_err(|_| fmt::Error)?;
         }
         bytes.extend(checksum(&bytes));
-        write!(f, "w{VERSION}-{}", BASE32_DNSSEC.encode(&bytes))
+        let version = if self.is_first_format { 1 } else { VERSION };
+        write!(f, "w{version}-{}", BASE32_DNSSEC.encode(&bytes))
     }
 }
 
@@ -160,10 +163,18 @@ impl FromStr for Token {
         let parts = text.strip_prefix('w').and_then(|rest| rest.split_once('-'));
         let (version, body) = parts.ok_or(TokenError::NotAToken)?;
         match version.parse().map_err(|_| TokenError::NotAToken)? {
-            1..=VERSION => decode(body).ok_or(TokenError::Garbled),
+            1 => decode(body).and_then(of_first_format).ok_or(TokenError::Garbled),
+            VERSION => decode(body).ok_or(TokenError::Garbled),
             other => Err(TokenError::Version(other)),
         }
     }
+}
+
+/// Format 1 had no rules and no choices, because only threads were chosen.
+fn of_first_format(mut token: Token) -> Option<Token> {
+    let rules = std::mem::replace(&mut token.schedule.rules, Rules::sequential());
+    let is_valid = rules == Rules::default() && token.schedule.choices.is_empty();
+    is_valid.then_some(Token { is_first_format: true, ..token })
 }
 
 fn decode(text: &str) -> Option<Token> {
@@ -190,7 +201,16 @@ pub(super) mod tests {
             stall: Duration::from_nanos(number(random) * u64::from(random.bool())),
         };
         let segments: Vec<_> = (0..random.usize(..6)).map(|_| segment(random)).collect();
+        let choice = |random: &mut Rng| Choice {
+            thread: ThreadId(number(random) as u16),
+            kind: ChoiceKind::ALL[random.usize(..ChoiceKind::ALL.len())],
+            ordinal: number(random) as u32,
+            alternative: number(random) as u32,
+        };
+        let (without, faults) = (members(random.u64(..)), members(random.u64(..)));
+        let rules = Rules { without, faults, stall: Duration::from_nanos(number(random)) };
         Token {
+            is_first_format: false,
             checks: segments.iter().map(|_| random.u8(..)).collect(),
             search: random.u32(..3),
             libtest: random.bool(),
@@ -200,7 +220,8 @@ pub(super) mod tests {
                 seed: number(random),
                 patience: random.bool().then(|| number(random)),
                 segments,
-                ..Schedule::default()
+                choices: (0..random.usize(..4)).map(|_| choice(random)).collect(),
+                rules: if random.bool() { rules } else { Rules::default() },
             },
         }
     }
@@ -214,7 +235,7 @@ pub(super) mod tests {
             assert_eq!(text.parse().as_ref(), Ok(&token));
             let damaged = crate::replay::mutate(&text, &mut random);
             if let Ok(read) = String::from_utf8_lossy(&damaged).parse::<Token>() {
-                assert_eq!(read, token, "{text} was misread");
+                assert!(read == token || read.is_first_format, "{text} was misread");
             }
         }
     }
@@ -230,6 +251,22 @@ pub(super) mod tests {
                 Err(error) => assert_eq!(error, TokenError::Garbled),
             }
         }
+    }
+
+    #[test]
+    fn a_token_of_format_1_opens_whole_and_chooses_only_threads() {
+        let text = "w1-0b3cm080bona411dl84kufljis";
+        let token: Token = text.parse().unwrap();
+        let runs = token.schedule.segments.iter().map(|run| (run.thread.0, run.steps));
+        assert_eq!(runs.collect::<Vec<_>>(), [(0, 94), (1, 17), (2, 45)]);
+        assert_eq!((&token.schedule.rules, &*token.to_string()), (&Rules::sequential(), text));
+    }
+
+    #[test]
+    fn the_bits_of_rules_keep_their_meaning() {
+        use crate::schedule::{Check, Fault};
+        assert_eq!(members(0b10010), [Check::WeakMemory, Check::RandomBytes].into());
+        assert_eq!(members(0b01001), [Fault::ShortIo, Fault::NoSpace].into());
     }
 
     #[test]

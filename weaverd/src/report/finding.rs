@@ -1,8 +1,11 @@
 //! A failure, explained: plain data that every form of report is made from.
 
+use std::collections::BTreeSet;
+
 use super::Sources;
 use crate::debuginfo::{Frame, Location};
 use crate::replay::Token;
+use crate::schedule::ChoiceKind;
 
 /// A kind of failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +25,8 @@ pub enum Verdict {
     UseAfterFree,
     /// It freed a block twice.
     DoubleFree,
+    /// Two threads touched the same memory, one of them writing, with nothing to order them.
+    DataRace,
     /// No sequential order of a structure's calls explains their results.
     NotLinearizable,
     /// A call that must not block waited for a suspended thread.
@@ -43,10 +48,60 @@ impl Verdict {
             Verdict::Livelock => "livelock",
             Verdict::UseAfterFree => "use-after-free",
             Verdict::DoubleFree => "double-free",
+            Verdict::DataRace => "data-race",
             Verdict::NotLinearizable => "not-linearizable",
             Verdict::Blocking => "blocking",
             Verdict::Unreached => "unreached",
             Verdict::Timeout => "timeout",
+        }
+    }
+}
+
+/// Something besides thread switches that a failure takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Runnable threads are held up while time passes.
+    Stall,
+    /// An unusual choice of this kind.
+    Choice(ChoiceKind),
+}
+
+impl Need {
+    /// Its name in the JSON record, which is that of the option that governs it.
+    pub fn name(self) -> &'static str {
+        use ChoiceKind::*;
+        match self {
+            Need::Stall => "stall",
+            Need::Choice(WeakMemory) => "weak-memory",
+            Need::Choice(FailedExchange | SpuriousWake) => "spurious",
+            Need::Choice(Poll | Branch) => "task-order",
+            Need::Choice(RandomBytes) => "random-bytes",
+            Need::Choice(AddressReuse) => "address-reuse",
+            Need::Choice(ShortIo) => "short-io",
+            Need::Choice(Interrupt) => "interrupt",
+            Need::Choice(IoError) => "io-error",
+            Need::Choice(NoSpace) => "no-space",
+            Need::Choice(Kill) => "kill",
+        }
+    }
+
+    /// What it is, as it follows `it takes`.
+    pub fn phrase(self) -> &'static str {
+        use ChoiceKind::*;
+        match self {
+            Need::Stall => "a stall",
+            Need::Choice(WeakMemory) => "a weak memory ordering",
+            Need::Choice(FailedExchange) => "a spurious failure of a weak exchange",
+            Need::Choice(SpuriousWake) => "a spurious wake-up",
+            Need::Choice(Poll) => "another order of tasks",
+            Need::Choice(Branch) => "another branch of a select",
+            Need::Choice(RandomBytes) => "other random bytes",
+            Need::Choice(AddressReuse) => "the reuse of a freed address",
+            Need::Choice(ShortIo) => "a short read or write",
+            Need::Choice(Interrupt) => "an interrupted call",
+            Need::Choice(IoError) => "an I/O error",
+            Need::Choice(NoSpace) => "a full disk",
+            Need::Choice(Kill) => "a killed process",
         }
     }
 }
@@ -66,6 +121,8 @@ pub struct Finding {
     pub cause_location: Option<Location>,
     /// More of the explanation: a cycle of waits, a stall, an early timeout.
     pub facts: Vec<String>,
+    /// What it takes besides thread switches.
+    pub needs: BTreeSet<Need>,
     /// How to run it again.
     pub token: Option<Token>,
     /// Preemptions in the reported schedule.
@@ -92,6 +149,20 @@ impl Finding {
     /// A finding that says nothing but its kind.
     pub fn new(verdict: Verdict) -> Finding {
         Finding { verdict, ..Finding::default() }
+    }
+
+    /// Whether it takes only a stall, or an order of tasks or of hashes that nobody promised. Such
+    /// a failure is more often a test's assumption than a bug in the code under test.
+    pub fn needs_only_timing_or_order(&self) -> bool {
+        use ChoiceKind::{Branch, Poll, RandomBytes};
+        let is_mild =
+            |need: &Need| matches!(need, Need::Stall | Need::Choice(Poll | Branch | RandomBytes));
+        // A thread has to be switched out for a stall to hold it up.
+        let switches = usize::from(self.needs.contains(&Need::Stall));
+        matches!(self.verdict, Verdict::Panic | Verdict::Exit)
+            && !self.needs.is_empty()
+            && self.needs.iter().all(is_mild)
+            && self.preemptions <= switches
     }
 
     /// What a thread is called.
@@ -131,6 +202,8 @@ pub enum EventKind {
     Failure,
     /// The thread was stopped though it could have run.
     Preemption,
+    /// Something other than a switch that is allowed but unusual, such as a spurious wake-up.
+    Choice,
     /// A stall or a timeout.
     Time,
     /// Another step on the memory that the cause names.

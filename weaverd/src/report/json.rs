@@ -1,5 +1,7 @@
 //! The JSON record: one object on one line for each test or program.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{EventKind, Finding, Record, Status};
@@ -20,6 +22,7 @@ fn object(record: &Record) -> Value {
         "complete": covered.complete,
         "gaps": covered.gaps,
         "bound": covered.bound,
+        "bounds": covered.bounds,
         "distinct": covered.distinct,
         "threads": covered.threads,
         "abandoned": covered.abandoned,
@@ -53,6 +56,7 @@ fn add_finding(object: &mut Value, finding: &Finding) {
     object["cause"] = json!(finding.cause);
     object["cause_location"] = location(finding.cause_location.as_ref());
     object["facts"] = json!(finding.facts);
+    object["needs"] = json!(finding.needs.iter().map(|need| need.name()).collect::<BTreeSet<_>>());
     object["commands"] = json!(finding.commands);
     object["stacks"] = stacks.collect();
     object["trace"] = events.collect();
@@ -72,6 +76,7 @@ pub(super) fn kind_name(kind: EventKind) -> &'static str {
         EventKind::Decisive => "decisive",
         EventKind::Failure => "failure",
         EventKind::Preemption => "preemption",
+        EventKind::Choice => "choice",
         EventKind::Time => "time",
         EventKind::Related | EventKind::Step => "step",
         EventKind::Block => "block",

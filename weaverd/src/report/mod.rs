@@ -14,7 +14,7 @@ mod text;
 mod trace;
 
 pub use annotations::annotations;
-pub use finding::{Event, EventKind, Finding, Stack, Verdict};
+pub use finding::{Event, EventKind, Finding, Need, Stack, Verdict};
 pub use outputs::{Outputs, WriteError};
 pub(crate) use outputs::{folder_of, write_atomically};
 pub use record::{Covered, Record, Status};

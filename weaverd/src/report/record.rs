@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, count};
+use super::{Finding, Need, count, list};
 use crate::runner::Coverage;
 use crate::schedule::Gap;
 
@@ -38,6 +38,8 @@ pub struct Covered {
     pub abandoned: u64,
     /// The reasons why it is not complete.
     pub gaps: BTreeSet<Gap>,
+    /// The bounds within which it is complete, each as it follows `with`.
+    pub bounds: BTreeSet<String>,
     /// False for a plain test, a script or a replay, where one interleaving is expected.
     pub searched: bool,
 }
@@ -53,7 +55,28 @@ impl From<&Coverage> for Covered {
             bound,
             abandoned,
             gaps: coverage.gaps.clone(),
+            bounds: coverage.bounds.iter().cloned().collect(),
             searched: true,
+        }
+    }
+}
+
+impl Covered {
+    /// What a pass proves, with the bounds of the proof or the reasons why there is none.
+    fn extent(&self) -> String {
+        let bounds: Vec<&str> = self.bounds.iter().map(String::as_str).collect();
+        let bounds = match &bounds[..] {
+            [] => String::new(),
+            all => format!(" with {}", all.join(" and ")),
+        };
+        let gaps: Vec<&str> = self.gaps.iter().map(AsRef::as_ref).collect();
+        match self.bound {
+            _ if self.complete => format!("exhaustive{bounds}"),
+            _ if !gaps.is_empty() => format!("not exhaustive, because {}", list(&gaps)),
+            Some(bound) => {
+                format!("exhaustive up to {}{bounds}", count(bound as u64, "preemption"))
+            }
+            None => "not exhaustive".to_owned(),
         }
     }
 }
@@ -128,7 +151,7 @@ impl Record {
 
     /// What was covered, or how soon the failure came.
     pub(super) fn summary(&self) -> String {
-        let Covered { executions, distinct, threads, complete, bound, searched, .. } = self.covered;
+        let Covered { executions, distinct, threads, searched, .. } = self.covered;
         let (run, time) = (count(executions, "execution"), format!("{:.2} s", self.seconds));
         match &self.status {
             Status::Skipped(reason) | Status::Error(reason) => reason.clone(),
@@ -138,18 +161,18 @@ impl Record {
                     summary +=
                         &format!(" with {}", count(finding.preemptions as u64, "preemption"));
                 }
+                let choices = finding.needs.iter().filter(|need| **need != Need::Stall);
+                summary.extend(choices.map(|need| format!(" and {}", need.phrase())));
                 summary.extend(searched.then(|| format!(", found in {run} ({time})")));
                 summary
+            }
+            Status::Pass if !searched && self.covered.complete => {
+                format!("{run} in {time}; {}", self.covered.extent())
             }
             Status::Pass if !searched && executions > 1 => format!("{run} in {time}"),
             Status::Pass if !searched => time,
             Status::Pass => {
-                let within = bound.map(|bound| count(bound as u64, "preemption"));
-                let extent = match (complete, within) {
-                    (true, _) => "exhaustive".to_owned(),
-                    (false, None) => "not exhaustive".to_owned(),
-                    (false, Some(within)) => format!("exhaustive up to {within}"),
-                };
+                let extent = self.covered.extent();
                 let (distinct, threads) =
                     (count(distinct, "interleaving"), count(threads as u64, "thread"));
                 format!("{distinct} of {threads} in {run} ({time}); {extent}")

@@ -67,8 +67,10 @@ pub(super) fn fold(events: &[Event], close_calls: bool) -> Vec<Row<'_>> {
             let depth = neighbours.into_iter().flatten().map(depth).max().unwrap_or(0).max(1);
             frames = &frames[frames.len().saturating_sub(depth)..];
         }
-        let stands_alone =
-            |kind| matches!(kind, EventKind::Preemption | EventKind::Time | EventKind::Gap);
+        let stands_alone = |kind| {
+            use EventKind::{Choice, Gap, Preemption, Time};
+            matches!(kind, Preemption | Choice | Time | Gap)
+        };
         match rows.last_mut() {
             Some(row)
                 if (row.thread, row.frames) == (event.thread, frames)

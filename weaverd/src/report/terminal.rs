@@ -25,7 +25,12 @@ pub fn terminal(record: &Record, style: Style) -> String {
         Status::Skipped(_) => (Ink::Yellow, "SKIP"),
         Status::Error(_) => (Ink::Red, "ERROR"),
     };
-    let mut lines = labelled(word, ink, &format!("{}: {}", record.name, record.summary()), style);
+    let headline = format!("{}: {}", record.name, record.summary());
+    let mut lines = match record.status {
+        // A pass stays on one line, so that a suite's log can be searched and counted.
+        Status::Pass => vec![format!("{} {}", style.paint(ink, word), printable(&headline))],
+        _ => labelled(word, ink, &headline, style),
+    };
     let mut remarks = Vec::new();
     for warning in record.warnings() {
         remarks.extend(labelled("WARNING", Ink::Yellow, &warning, style));

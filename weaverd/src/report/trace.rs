@@ -69,7 +69,7 @@ fn has_source_line(row: &Row) -> bool {
 /// Picks rows by their kind, then by their nearness to the cause, while they fit.
 fn select(rows: &[Row], height: usize) -> Vec<bool> {
     let anchors: Vec<usize> =
-        (0..rows.len()).filter(|at| rows[*at].kind <= EventKind::Preemption).collect();
+        (0..rows.len()).filter(|at| rows[*at].kind <= EventKind::Choice).collect();
     let distance = |at: usize| anchors.iter().map(|anchor| anchor.abs_diff(at)).min();
     let mut order: Vec<usize> = (0..rows.len()).collect();
     // A dull row next to the cause says more than a wait far from it.
@@ -120,11 +120,14 @@ fn draw(row: &Row, finding: &Finding, layout: &Layout, style: Style) -> Vec<Stri
     let room = WIDTH - indent - 2;
     let marker = match row.kind {
         EventKind::Decisive => style.paint(Ink::Yellow, "* "),
+        EventKind::Choice => style.paint(Ink::Yellow, "? "),
         EventKind::Failure => style.paint(Ink::Red, "! "),
         _ => "  ".to_owned(),
     };
     let action_ink = match row.kind {
-        EventKind::Decisive | EventKind::Preemption | EventKind::Time => Ink::Yellow,
+        EventKind::Decisive | EventKind::Preemption | EventKind::Choice | EventKind::Time => {
+            Ink::Yellow
+        }
         EventKind::Failure => Ink::Red,
         _ => Ink::Dim,
     };

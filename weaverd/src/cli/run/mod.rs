@@ -1,5 +1,7 @@
 //! Follows one traced test or program to its end, and makes its record.
 
+mod directed;
+mod options;
 mod paste;
 mod search_index;
 mod searches;
@@ -176,6 +178,7 @@ impl<'j> Run<'j> {
         total.executions += search.executions;
         total.distinct += search.distinct;
         total.gaps.extend(search.gaps.iter().cloned());
+        total.bounds.extend(search.bounds.iter().cloned());
         total.abandoned += search.abandoned;
         total.threads = total.threads.max(search.threads);
         total.searched |= search.searched;

@@ -2,19 +2,17 @@
 
 use std::time::Instant;
 
-use weaver::Options;
 use weaver::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial, decode};
 
 use super::super::progress::Progress;
 use super::super::results::annotations;
 use super::super::{Error, Replay, Result, say};
-use super::{Run, trials};
+use super::{Run, directed, options, trials};
 use crate::engine::{Execution, Outcome};
 use crate::explain;
 use crate::replay::RegressionFile;
 use crate::report::{self, Covered, Record, Status, Style};
 use crate::runner::{self, Coverage, SearchOptions};
-use crate::schedule::Rules;
 
 /// What a search came to, before any explanation.
 #[derive(Default)]
@@ -37,11 +35,12 @@ impl<'j> Run<'j> {
         request: &SearchRequest,
         whole_program: bool,
     ) -> Result<SearchResult> {
-        let options = self.options(&request.options)?;
+        let options = options::search(self.job, &request.options)?;
+        self.subject.launch.suppressions = options::suppressions(self.job, &request.options)?;
         let trial = request.kind.trial();
         let rehearsal = trial.is_some_and(|trial| trial.stage == Stage::Reference);
         let mut found = match (self.replayed(), &request.kind) {
-            (_, SearchKind::Directed(plan)) => self.direct(plan)?,
+            (_, SearchKind::Directed(plan)) => directed::run(&mut self.subject, plan)?,
             (Some(_), _) if rehearsal => return Err(Error::SearchNotReached),
             (Some(replay), _) => self.replay(replay)?,
             (None, SearchKind::Trial(trial)) => trials::run(&mut self.subject, trial, &options)?,
@@ -66,7 +65,12 @@ impl<'j> Run<'j> {
         }
         match failure {
             Some(failure) => {
-                let mut finding = finding.map_or_else(|| self.explain(failure, trial), Ok)?;
+                let mut finding = match finding {
+                    Some(finding) => {
+                        report::Finding { token: Some(self.seed_token(self.number())), ..finding }
+                    }
+                    None => self.explain(failure, trial)?,
+                };
                 self.add_commands(&mut finding, whole_program);
                 if let Some(trial) = trial {
                     let package = self.job.invocation.package();
@@ -144,33 +148,6 @@ impl<'j> Run<'j> {
         self.job.replay.as_ref().filter(|replay| replay.token.search == self.number())
     }
 
-    /// The command line's options over the source's. The two budgets count as one option.
-    fn options(&self, source: &Options) -> Result<SearchOptions> {
-        let flags = &self.job.flags;
-        let (seconds, executions) = match (flags.seconds, flags.executions) {
-            (None, None) => (source.seconds, source.executions),
-            given => given,
-        };
-        let strategy = match (&flags.strategy, &source.strategy) {
-            (Some(given), _) => given.value,
-            (None, Some(name)) => name.parse().map_err(Error::Strategy)?,
-            (None, None) => Default::default(),
-        };
-        Ok(SearchOptions {
-            seconds,
-            executions,
-            seed: flags.seed.or(source.seed).unwrap_or(self.job.launch().seed),
-            jobs: flags.jobs.or(source.jobs),
-            strategy,
-            rules: Rules {
-                without: flags.without.iter().copied().collect(),
-                faults: flags.faults.iter().copied().collect(),
-                stall: flags.stall.unwrap_or(Rules::default().stall),
-            },
-            shard: flags.shard.as_ref().map(|given| given.value).unwrap_or_default(),
-        })
-    }
-
     /// Runs the saved schedules, and then searches.
     fn explore(&mut self, options: &SearchOptions) -> Result<Found> {
         let tokens = RegressionFile::load(&self.job.regression_file())?.tokens(&self.job.key());
@@ -212,24 +189,6 @@ impl<'j> Run<'j> {
             output: execution.output.clone(),
             failure: (execution.outcome != Outcome::Pass).then_some(execution),
             notes: replayed.notes,
-            ..Found::default()
-        })
-    }
-
-    fn direct(&mut self, plan: &str) -> Result<Found> {
-        let served = crate::directed::serve(&mut self.subject, plan)?;
-        let (failure, mut finding) = served.failure.unzip();
-        if let Some(finding) = &mut finding {
-            finding.token = Some(self.seed_token(self.number()));
-        }
-        let (executions, complete) = (served.runs, failure.is_none());
-        Ok(Found {
-            covered: Covered { executions, distinct: executions, complete, ..Covered::default() },
-            failure,
-            finding,
-            observations: served.observations.into_iter().collect(),
-            output: served.output,
-            directed: Some(served.reply),
             ..Found::default()
         })
     }

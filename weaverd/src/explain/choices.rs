@@ -1,0 +1,135 @@
+//! The choices other than switches that a failure takes: sheds those that it can do without, and
+//! puts the rest into words.
+
+use super::inspect::Examined;
+use super::trials::{Run, Trials};
+use super::wording::at;
+use crate::debuginfo::Frame;
+use crate::report::{Need, count};
+use crate::schedule::{Choice, Remark, ThreadId};
+
+/// How many choices get a sentence of their own.
+const MOST_FACTS: usize = 3;
+/// How many are shown in the trace, counted from the last.
+const MOST_SHOWN: usize = 16;
+
+/// The run with as few choices as still give the same failure, each as near the usual as can be.
+pub fn shed(trials: &mut Trials, mut run: Run) -> Run {
+    let (plan, choices) = (run.shape.plan(), run.execution.schedule.choices.clone());
+    minimise(choices, &mut |fewer| {
+        trials.choose(fewer);
+        trials.failing(&plan).map(|simpler| run = simpler).is_some()
+    });
+    trials.choose(&run.execution.schedule.choices);
+    run
+}
+
+/// Removes ever shorter spans of `choices` while it still `fails`, and then lowers what is left.
+fn minimise(mut choices: Vec<Choice>, fails: &mut dyn FnMut(&[Choice]) -> bool) -> Vec<Choice> {
+    let mut span = choices.len();
+    while span > 0 {
+        // From the end, since a choice changes the points that come after it.
+        let mut end = choices.len();
+        while end > 0 {
+            let start = end.saturating_sub(span);
+            let fewer = [&choices[..start], &choices[end..]].concat();
+            if fails(&fewer) {
+                choices = fewer;
+            }
+            end = start;
+        }
+        span /= 2;
+    }
+    for at in 0..choices.len() {
+        let mut lower = choices.clone();
+        if std::mem::replace(&mut lower[at].alternative, 1) > 1 && fails(&lower) {
+            choices = lower;
+        }
+    }
+    choices
+}
+
+/// A choice as a report tells it.
+pub struct Told {
+    pub thread: ThreadId,
+    /// The step that it comes before.
+    pub step: usize,
+    /// The thread's step whose stack says where it was.
+    pub place: Option<usize>,
+    /// What happened, as it follows the thread's name.
+    pub event: String,
+    reason: String,
+    need: Need,
+}
+
+impl Told {
+    /// The program's own frames at the choice.
+    pub fn frames<'a>(&self, examined: &'a Examined) -> &'a [Frame] {
+        self.place.and_then(|at| examined.steps.get(&at)).map_or(&[], |seen| &seen.calls.own)
+    }
+}
+
+/// The last unusual choices of a run, in order.
+pub fn told(run: &Run) -> Vec<Told> {
+    let trace = &run.execution.trace;
+    let is_remarked = |choice| trace.remarks.iter().any(|remark| remark.choice == choice);
+    let unusual = trace.choice_points.iter().rev().filter(|point| point.taken.alternative != 0);
+    let unremarked = unusual.take(MOST_SHOWN).filter(|point| !is_remarked(point.taken));
+    let mut remarks: Vec<Remark> = unremarked
+        .map(|point| Remark {
+            choice: point.taken,
+            step: point.step,
+            event: format!("meets {}", Need::Choice(point.taken.kind).phrase()),
+            reason: String::new(),
+        })
+        .chain(trace.remarks.iter().rev().take(MOST_SHOWN).rev().cloned())
+        .collect();
+    remarks.sort_by_key(|remark| remark.step);
+    let tell = |Remark { choice, step, event, reason }| {
+        let (thread, step) = (choice.thread, run.index_of(step as usize));
+        let is_own = |at: &usize| trace.steps[*at].thread == thread;
+        let place = (step..trace.steps.len()).find(is_own).or_else(|| (0..step).rfind(is_own));
+        Told { thread, step, place, event, reason, need: Need::Choice(choice.kind) }
+    };
+    remarks.into_iter().map(tell).collect()
+}
+
+/// Says what the failure takes besides switches, and who allows it.
+pub fn facts(choices: &[Told], examined: &Examined, threads: &[String]) -> Vec<String> {
+    let mut facts = Vec::new();
+    for (index, choice) in choices.iter().enumerate().take(MOST_FACTS) {
+        let Told { thread, event, reason, need, .. } = choice;
+        let (thread, place) = (&threads[thread.index()], at(choice.frames(examined).first()));
+        let is_repeated = choices[..index].iter().any(|earlier| earlier.reason == *reason);
+        let reason = if is_repeated { "" } else { reason };
+        let place = place.strip_prefix(' ').map(|place| format!("{place}, ")).unwrap_or_default();
+        let fact = format!("It takes {}: {place}{thread} {event}. {reason}", need.phrase());
+        facts.push(fact.trim_end().to_owned());
+    }
+    if let more @ 1.. = choices.len().saturating_sub(MOST_FACTS) {
+        facts.push(format!("The trace marks {} with `?`.", count(more as u64, "more such choice")));
+    }
+    facts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::ChoiceKind;
+
+    #[test]
+    fn only_the_choices_that_matter_are_left() {
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..200 {
+            let (thread, kind) = (ThreadId(1), ChoiceKind::WeakMemory);
+            let choice = |ordinal| Choice { thread, kind, ordinal, alternative: 3 };
+            let all: Vec<Choice> = (0..random.u32(1..40)).map(choice).collect();
+            let needed: Vec<u32> = (0..all.len() as u32).filter(|_| random.u8(..8) == 0).collect();
+            let mut fails = |choices: &[Choice]| {
+                needed.iter().all(|ordinal| choices.iter().any(|it| it.ordinal == *ordinal))
+            };
+            let lowest = needed.iter().map(|ordinal| Choice { alternative: 1, ..choice(*ordinal) });
+            assert_eq!(minimise(all, &mut fails), lowest.collect::<Vec<_>>());
+        }
+    }
+}
