@@ -42,6 +42,8 @@ pub struct Launch {
     pub libtest: bool,
     /// Whether to pause at its first spawn, to search from there to its exit.
     pub whole_program: bool,
+    /// The file of data races to excuse, as an absolute path.
+    pub suppressions: Option<PathBuf>,
 }
 
 /// Why [`Subject::advance`] returned.
@@ -150,7 +152,8 @@ impl Subject {
 
     /// Starts over with the program that a wrapper, such as `env`, executes.
     fn replace(&mut self, replacement: Launch) -> Result<()> {
-        let launch = Launch { seed: self.launch.seed, whole_program: true, ..replacement };
+        let (seed, suppressions) = (self.launch.seed, self.launch.suppressions.clone());
+        let launch = Launch { seed, suppressions, whole_program: true, ..replacement };
         // The new subject takes over this thread's core.
         self.pinned = None;
         *self = Subject { time_limit: self.time_limit, ..Subject::launch(&launch)? };
