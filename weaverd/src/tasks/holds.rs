@@ -1,0 +1,134 @@
+//! Which tasks are held back, and for how long.
+//!
+//! A held task is put back in its executor's queue each time that its turn comes. The executor
+//! thus never seems idle, so it does not park and paused time does not jump.
+
+use rustc_hash::FxHashMap;
+
+use super::{Executor, TaskId};
+
+/// The most polls that may overtake a task between its wake-up and its own poll. Executors promise
+/// that there is such a bound.
+const LONGEST_HOLD: u32 = 40;
+/// For how many polls of other tasks a task can be held, the likeliest to matter first. Any hold
+/// ends sooner if nothing else can run.
+pub const HOLDS: [u32; 4] = [LONGEST_HOLD, 1, 2, 4];
+/// After this many, an execution takes its executors' own order.
+const MOST_REQUEUES: u32 = 4000;
+
+impl Executor {
+    /// How many turns of its tasks pass, at most, before it looks at its timers, its deferred
+    /// tasks and the future that it blocks on.
+    fn batch(self) -> u32 {
+        match self {
+            Executor::Tokio => 61,
+            Executor::AsyncTask => 200,
+            Executor::LocalPool => 2,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    /// The count of turns at which it was first held, and at which it is let go.
+    since: u64,
+    until: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Holds {
+    held: FxHashMap<TaskId, Hold>,
+    /// How often anything has run: a task, or a future outside tasks that is seen to yield.
+    turns: u64,
+    /// Requeues since the last turn, and in all.
+    fruitless: u32,
+    requeues: u32,
+}
+
+/// What becomes of a task whose turn has come.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// It may be polled or held.
+    Open,
+    /// It goes back in the queue.
+    Held,
+    /// It must be polled.
+    Due,
+}
+
+impl Holds {
+    pub fn turn_of(&self, task: TaskId, executor: Executor) -> Turn {
+        if self.requeues >= MOST_REQUEUES {
+            return Turn::Due;
+        }
+        let Some(hold) = self.held.get(&task) else { return Turn::Open };
+        let is_alone = self.fruitless > executor.batch() + self.held.len() as u32;
+        if is_alone || self.turns - hold.since >= u64::from(LONGEST_HOLD) {
+            Turn::Due
+        } else if self.turns < hold.until {
+            Turn::Held
+        } else {
+            Turn::Open
+        }
+    }
+
+    pub fn hold(&mut self, task: TaskId, polls: u32) {
+        let until = self.turns + u64::from(polls);
+        self.held.entry(task).or_insert(Hold { since: self.turns, until }).until = until;
+    }
+
+    /// Whether some task waits for others to run.
+    pub fn any(&self) -> bool {
+        self.held.values().any(|hold| self.turns < hold.until)
+    }
+
+    pub fn note_requeue(&mut self) {
+        self.fruitless += 1;
+        self.requeues += 1;
+    }
+
+    pub fn note_turn(&mut self) {
+        self.turns += 1;
+        self.fruitless = 0;
+    }
+
+    pub(super) fn note_poll(&mut self, task: TaskId) {
+        self.held.remove(&task);
+        self.note_turn();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLOW: TaskId = TaskId(1);
+
+    #[test]
+    fn a_hold_ends_after_its_polls_or_when_nothing_else_runs() {
+        let mut holds = Holds::default();
+        holds.hold(SLOW, 2);
+        holds.note_poll(TaskId(2));
+        assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Held);
+        holds.note_poll(TaskId(2));
+        assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Open);
+        holds.hold(SLOW, 2);
+        let mut requeues = 0;
+        while holds.turn_of(SLOW, Executor::Tokio) == Turn::Held {
+            holds.note_requeue();
+            requeues += 1;
+        }
+        assert_eq!((requeues, holds.turn_of(SLOW, Executor::Tokio)), (63, Turn::Due));
+    }
+
+    #[test]
+    fn holding_again_does_not_lift_the_bound() {
+        let mut holds = Holds::default();
+        for _ in 0..LONGEST_HOLD {
+            assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Open);
+            holds.hold(SLOW, 1);
+            holds.note_poll(TaskId(2));
+        }
+        assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Due);
+    }
+}

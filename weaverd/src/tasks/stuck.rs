@@ -1,0 +1,82 @@
+//! Tells when only tickers are left, so that an execution will never finish.
+//!
+//! A ticker's state never repeats, since it holds the time, so the test is one of patience. A
+//! *round* is a poll that had to wait for time to pass. Rounds count only while no task is new, none
+//! finishes and no timer but a ticker's is pending.
+
+use std::time::Duration;
+
+use super::Task;
+
+/// A task that has been polled more often than this may be a ticker.
+const POLLS_OF_A_TICKER: u64 = 8;
+/// A pause between polls that only a timer explains, in nanoseconds.
+const LEAST_PERIOD: u64 = 500_000;
+/// How many of a search's fruitless waits a round stands for. The limit is then ten times the
+/// timeouts of any execution that has finished, and at least a thousand.
+const WAITS_IN_A_ROUND: u64 = 2000;
+/// The limits where no execution has finished.
+const MOST_ROUNDS: u64 = 12_000;
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// How long nothing but tickers ran.
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    /// How often they did.
+    pub rounds: u64,
+    /// For how much virtual time.
+    pub time: Duration,
+    /// Whether other executions finished far sooner.
+    pub others_finished: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    start: u64,
+    rounds: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Watch {
+    last_poll: u64,
+    /// Since a task last got somewhere, and since anything was last seen to matter to the test.
+    since_progress: Stretch,
+    since_interest: Stretch,
+    pub verdict: Option<Stuck>,
+}
+
+impl Watch {
+    /// Notes that the program may yet finish by itself.
+    pub fn note_progress(&mut self, now: u64) {
+        self.since_progress = Stretch { start: now, rounds: 0 };
+        self.note_interest(now);
+    }
+
+    /// Notes that something waits for a ticker or has heard from one, so it may be doing a long job.
+    pub fn note_interest(&mut self, now: u64) {
+        self.since_interest = Stretch { start: now, rounds: 0 };
+    }
+
+    /// Notes a poll, and says whether it starts a round.
+    pub fn note_poll(&mut self, task: &Task, now: u64, horizon: u64) -> bool {
+        let has_waited = now - std::mem::replace(&mut self.last_poll, now) >= LEAST_PERIOD;
+        if task.polls <= POLLS_OF_A_TICKER || now < horizon {
+            self.note_progress(now);
+            return false;
+        }
+        self.since_progress.rounds += u64::from(has_waited);
+        self.since_interest.rounds += u64::from(has_waited);
+        has_waited
+    }
+
+    /// Whether patience has run out. `patience` is set once another execution has finished.
+    pub fn has_run_out(&self, now: u64, patience: Option<u64>) -> Option<Stuck> {
+        let stretch = if patience.is_some() { self.since_progress } else { self.since_interest };
+        let (rounds, time) = (stretch.rounds, Duration::from_nanos(now - stretch.start));
+        let is_over = match patience {
+            Some(patience) => rounds > patience / WAITS_IN_A_ROUND,
+            None => rounds > MOST_ROUNDS && time > LONGEST_WAIT,
+        };
+        is_over.then_some(Stuck { rounds, time, others_finished: patience.is_some() })
+    }
+}
