@@ -20,4 +20,5 @@ mod semantics;
 mod suspension;
 #[allow(unsafe_code)]
 mod sys;
+pub mod tasks;
 mod translate;

@@ -71,6 +71,7 @@ pub(crate) struct State {
     /// How often the clock had been read at the last tick of any thread.
     pub clock_reads_at_tick: u64,
     pub gaps: BTreeSet<Gap>,
+    pub hooked: super::tasks::Hooked,
     pub output: Vec<u8>,
     pub observations: Vec<Vec<u8>>,
 }
@@ -94,6 +95,7 @@ pub struct Machine {
     /// The real system call in progress.
     pub(super) in_call: Option<u64>,
     pub(super) probes: Vec<u64>,
+    pub(super) task_kinds: super::tasks::TaskKinds,
     /// Whether it has used a file or port that another copy of it would use too.
     pub(crate) shares_machine: bool,
     /// The first pages of small stacks, left inaccessible in the expectation of becoming guards.

@@ -15,6 +15,7 @@ mod scratch;
 mod signals;
 mod snapshot;
 mod subject;
+mod tasks;
 
 pub(crate) use driver::Scheduled;
 pub use driver::{Answer, Driver, Execution, Outcome};

@@ -171,7 +171,7 @@ impl Machine {
             self.drain_log();
             let halt = match stop {
                 Stop::Agent(reason) => self.agent_stopped(id, reason, until)?,
-                Stop::NativeSyscall => self.syscall(id)?,
+                Stop::NativeSyscall => self.native_syscall(id)?,
                 Stop::Fault(info) => self.fault(id, info)?,
                 Stop::Executed => unreachable!("only a command executes a program"),
             };
@@ -220,6 +220,8 @@ impl Machine {
                 self.place(id, pc, Position::Returning);
                 self.tick(id)
             }
+            (reason::SITE, SiteKind::Hook) => self.hook_reached(id, &site),
+            (reason::SITE, SiteKind::HookReturn) => self.hook_returned(id, &site),
             (reason::SITE, _) => {
                 self.translator.link(&mut subject, &site)?;
                 self.place(id, pc, Position::Instruction);

@@ -132,6 +132,7 @@ impl Subject {
             choices: ChoicePlan::default(),
             in_call: None,
             probes: Vec::new(),
+            task_kinds: Default::default(),
             undecided: Default::default(),
             shares_machine: false,
         };
@@ -378,6 +379,7 @@ impl Subject {
         // One that ended before there was anything to choose has no steps to miss.
         trace.whole |= machine.state.phase != Phase::Searching;
         trace.gaps.extend(machine.state.gaps.iter().cloned());
+        machine.conclude_tasks(&mut trace);
         let view = machine.view();
         let others =
             view.those(Readiness::is_possible).filter(|thread| *thread != machine.running());

@@ -12,6 +12,7 @@ use super::agent;
 use crate::address::Module;
 use crate::error::{Error, Result};
 use crate::semantics::Elf;
+use crate::semantics::executors::Executors;
 use crate::semantics::roles::Roles;
 use crate::sys::abi::layout::PAGE;
 use crate::sys::map_file;
@@ -31,6 +32,7 @@ pub struct Image {
     /// The dynamic loader that it asks for.
     pub interpreter: Option<PathBuf>,
     roles: OnceLock<Roles>,
+    executors: OnceLock<Executors>,
 }
 
 impl Image {
@@ -71,6 +73,7 @@ impl Image {
             position_independent: elf.kind() == object::ObjectKind::Dynamic,
             interpreter,
             roles: OnceLock::new(),
+            executors: OnceLock::new(),
             bytes,
         }))
     }
@@ -95,6 +98,10 @@ impl Image {
 
     pub fn roles(&self) -> &Roles {
         self.roles.get_or_init(|| Roles::new(&self.elf(), self.is_runtime()))
+    }
+
+    pub fn executors(&self) -> &Executors {
+        self.executors.get_or_init(|| Executors::new(&self.elf()))
     }
 
     /// The function that holds `address`, and whether it starts threads.

@@ -198,7 +198,7 @@ fn of_c(name: &str) -> (Option<Entry>, Option<Body>) {
 }
 
 /// `<a::B<T>>::c::<U>` and `a::B<T>::c` both become `a::B::c`.
-fn without_generics(name: &str) -> String {
+pub(super) fn without_generics(name: &str) -> String {
     let mut depth = 0;
     let keep = |c: &char| {
         depth += i32::from(*c == '<') - i32::from(*c == '>' && depth > 0);

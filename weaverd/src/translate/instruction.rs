@@ -38,6 +38,9 @@ impl Translator {
             let flags = ALWAYS | flag::PROBE | flag::UNMUTABLE;
             self.emit_event(pc, SiteKind::Probe, PROBE_STAGE, flags);
         }
+        if module.is_some_and(|m| m.image.executors().hooks.contains_key(&(pc - m.bias))) {
+            self.emit_hook(pc, SiteKind::Hook);
+        }
         let entry = roles.and_then(|(roles, address)| roles.entries.get(&address));
         if let Some(entry) = entry.or_else(|| self.resolved.get(&pc)) {
             self.emit_entry(pc, *entry);
@@ -194,9 +197,7 @@ impl Translator {
             Some(callee) => self.jump(JMP, callee),
             None => self.code.jump_to_target(),
         }
-        self.emit_landing(process, after);
-        self.code.note_return(after);
-        self.code.restore_rcx();
+        self.emit_return_landing(process, after);
     }
 
     /// The target of a branch through a slot that relocation has fixed for good.

@@ -4,6 +4,7 @@
 //! and executes `int3` only when the running thread is due to stop there.
 
 mod code;
+mod hooks;
 mod instruction;
 mod steps;
 
@@ -43,6 +44,9 @@ pub enum SiteKind {
     Await,
     /// A loop that has run out of fuel.
     Fuel,
+    /// An executor's hook, or the return of a call that one awaits. Neither is a step.
+    Hook,
+    HookReturn,
     /// A branch to untranslated code, whose displacement is at this address.
     Link(u32),
 }
@@ -97,6 +101,7 @@ pub struct Translator {
     /// The original address of each translated instruction, by its offset in the cache.
     origins: Vec<(u32, u64)>,
     probes: FxHashSet<u64>,
+    hooked_returns: FxHashSet<u64>,
     chunks: FxHashMap<u64, Vec<u8>>,
     /// The modules that have translations.
     modules: Vec<Loaded>,
@@ -122,6 +127,7 @@ impl Translator {
             returns: FxHashMap::default(),
             origins: Vec::new(),
             probes: FxHashSet::default(),
+            hooked_returns: FxHashSet::default(),
             chunks: FxHashMap::default(),
             modules: Vec::new(),
             resolved: FxHashMap::default(),
@@ -144,6 +150,7 @@ impl Translator {
         self.sites.clear();
         self.blocks.clear();
         self.returns.clear();
+        self.hooked_returns.clear();
         self.origins.clear();
         self.chunks.clear();
         self.modules.clear();
