@@ -6,6 +6,7 @@
 pub mod agent;
 mod boot;
 mod children;
+mod family;
 mod guards;
 mod handover;
 mod image;
@@ -17,6 +18,7 @@ use std::time::Instant;
 
 use children::Children;
 pub use children::Inheritance;
+pub use family::{Member, OWN_SCRATCH};
 pub use image::{Image, Loaded};
 use libc::{c_long, user_regs_struct};
 use rewind::Pages;

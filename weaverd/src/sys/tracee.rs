@@ -97,6 +97,12 @@ impl Tracee {
         self.request(libc::PTRACE_SYSEMU as _, 0, 0)
     }
 
+    /// Lets the system call that it is stopped inside return, and stops it there.
+    pub fn finish_syscall(self) -> nix::Result<()> {
+        self.request(libc::PTRACE_SYSCALL as _, 0, 0)?;
+        self.wait().map(drop)
+    }
+
     pub fn set_fs_base(self, base: u64) -> nix::Result<()> {
         self.request(libc::PTRACE_POKEUSER as _, offset_of!(user_regs_struct, fs_base), base)
     }
