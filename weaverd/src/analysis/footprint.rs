@@ -13,6 +13,7 @@ pub(super) const LONGEST_ACCESS: u32 = 64 << 10;
 /// Locations that no address names.
 const KERNEL: u64 = 1 << 62;
 const THREAD_IDS: u64 = KERNEL + LINE_BYTES;
+const KERNEL_OBJECTS: u64 = THREAD_IDS + LINE_BYTES;
 const FUTEX_QUEUE: u64 = 1 << 63;
 
 impl Step {
@@ -29,6 +30,13 @@ impl Step {
     /// Whether it reads or changes the memory at its address.
     pub fn touches_memory(&self) -> bool {
         self.writes() || matches!(self.kind, StepKind::Read | StepKind::Wait)
+    }
+
+    /// The objects that a system call touches, and whether it changes each. Its address packs up
+    /// to four. One that names none may touch any.
+    pub fn kernel_objects(&self) -> impl Iterator<Item = (u16, bool)> {
+        let halves = [0, 16, 32, 48].map(|shift| (self.address >> shift) as u16);
+        halves.into_iter().filter(|half| *half != 0).map(|half| (half >> 1, half & 1 != 0))
     }
 
     /// Calls `visit` with each line that it touches, the bytes there, and whether it writes.
@@ -50,7 +58,12 @@ impl Step {
             StepKind::Wait | StepKind::Wake | StepKind::Timeout if self.address != 0 => {
                 span(FUTEX_QUEUE | self.address, 1, true)
             }
-            StepKind::Syscall => span(KERNEL, 1, true),
+            StepKind::Syscall => {
+                span(KERNEL, 1, self.address == 0);
+                for (object, writes) in self.kernel_objects() {
+                    span(KERNEL_OBJECTS + u64::from(object), 1, writes);
+                }
+            }
             StepKind::Spawn => span(THREAD_IDS, 1, true),
             _ => {}
         }

@@ -92,7 +92,7 @@ impl Machine {
 
     /// The nearest line of the subject's own code on a thread's stack.
     pub(super) fn source_line(&self, id: ThreadId) -> String {
-        self.target().describe_place(&self.registers(id))
+        self.target_of(id).describe_place(&self.registers(id))
     }
 }
 

@@ -73,6 +73,7 @@ impl Machine {
             self.state.world.note_progress();
             match timer {
                 TimerId::Alarm => self.raise(libc::SIGALRM, None, libc::SI_KERNEL),
+                TimerId::Elsewhere => self.fire_timers_elsewhere()?,
                 TimerId::Descriptor(descriptor) => {
                     self.process.shared.write(SCRATCH, &count.to_le_bytes());
                     self.process.syscall(libc::SYS_write, &[descriptor as u64, SCRATCH, 8])?;
@@ -82,6 +83,7 @@ impl Machine {
         }
         // A child may be seen to end during any call, this poll included.
         while self.process.children.take_news() {
+            self.notice_native_ends()?;
             self.wake_for_children();
             self.poll_waiters(0)?;
         }
@@ -91,9 +93,13 @@ impl Machine {
 
     /// Wakes the threads whose descriptors are ready, waiting up to `millis` for one.
     pub(super) fn poll_waiters(&mut self, millis: u64) -> Result<()> {
+        self.among_pollers(|machine| machine.poll_local_waiters(millis))
+    }
+
+    fn poll_local_waiters(&mut self, millis: u64) -> Result<()> {
         let (mut waiters, mut awaited) = (Vec::new(), Vec::new());
-        for (id, wait) in self.state.world.waiting() {
-            if let Wait::Descriptors(descriptors) = wait {
+        for (id, thread) in self.state.world.local() {
+            if let Some(Wait::Descriptors(descriptors)) = thread.wait() {
                 waiters.extend(descriptors.iter().map(|_| id));
                 awaited.extend_from_slice(descriptors);
             }

@@ -80,6 +80,7 @@ pub(crate) struct State {
 pub struct Machine {
     pub(crate) state: State,
     pub(super) process: Process,
+    pub(super) tree: super::processes::Tree,
     pub(super) translator: Translator,
     pub(crate) recorder: Recorder,
     pub(super) scratch: Scratch,
@@ -152,17 +153,17 @@ impl Machine {
 
     /// Reads the subject's memory.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
-        self.process.read(address, buffer)
+        self.read_global(address, buffer).then_some(()).ok_or(super::Error::Memory(address))
     }
 
     /// The subject as its debug info shows it.
     pub fn target(&self) -> Target<'_> {
-        Target::new(self.modules(), self)
+        self.target_of(ThreadId(0))
     }
 
     /// The ELF files that the subject has mapped, the program first.
     pub fn modules(&self) -> &[Module] {
-        &self.state.modules
+        self.modules_of(ThreadId(0))
     }
 
     /// The virtual time since the subject started.

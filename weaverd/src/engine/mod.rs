@@ -8,6 +8,7 @@ mod driver;
 mod faults;
 mod idle;
 mod machine;
+mod processes;
 mod progress;
 mod recorder;
 mod run;

@@ -198,6 +198,45 @@ impl Machine {
         self.process.shared.control_mut().log_next = LOG;
     }
 
+    /// Logs a step of a thread that runs untranslated code.
+    pub(super) fn record_native_step(
+        &mut self,
+        thread: ThreadId,
+        pc: u64,
+        kind: StepKind,
+        futex: Option<u64>,
+    ) {
+        let (address, size) = futex.map_or((0, 0), |at| (self.state.world.global_address(at), 4));
+        let recorder = &mut self.recorder;
+        if recorder.trace.steps.len() < recorder.limit() {
+            recorder.push(Step {
+                address,
+                pc,
+                size,
+                bulk: false,
+                callers: 0,
+                adds: false,
+                thread,
+                kind,
+                class: 0,
+            });
+        } else {
+            recorder.trace.whole = false;
+        }
+        recorder.steps += 1;
+        recorder.trace.segments.last_mut().into_iter().for_each(|segment| segment.steps += 1);
+    }
+
+    /// Says more exactly what the system call that a thread is making touches.
+    pub(super) fn amend_step(&mut self, thread: ThreadId, kind: StepKind, objects: u64) {
+        let pc = self.registers(thread).rip - calls::SYSCALL_BYTES;
+        let is_kept = self.recorder.trace.steps.len() as u64 == self.recorder.steps;
+        let last = self.recorder.trace.steps.last_mut();
+        if let Some(step) = last.filter(|step| is_kept && (step.thread, step.pc) == (thread, pc)) {
+            (step.kind, step.address, step.size) = (kind, objects, 0);
+        }
+    }
+
     fn record_log(&mut self) {
         let Machine { recorder, process, translator, state, .. } = self;
         let id = state.world.running;
@@ -219,7 +258,9 @@ impl Machine {
                     SiteKind::Await => recorder.acquire(id, address),
                     SiteKind::Join => {
                         let is_it = |other: &ThreadId| {
-                            process.shared.context(other.index()).registers.fs_base == address
+                            state.world.thread(*other).process == thread.process
+                                && process.shared.context(other.index()).registers.fs_base
+                                    == address
                         };
                         recorder.carried(id).joining = state.world.ids().rfind(is_it);
                     }
@@ -256,6 +297,9 @@ impl Machine {
                 | StepKind::Yield
                 | StepKind::Spawn => (address, size) = (0, 0),
                 _ => {}
+            }
+            if size > 0 || kind == StepKind::Free {
+                address = state.world.global_address(address);
             }
             let class = if record.flags & flag::CONTENDED == 0 {
                 0

@@ -67,7 +67,7 @@ impl Pace {
 impl Machine {
     pub(super) fn run(&mut self, grant: Grant) -> Result<Halt> {
         let halt = self.begin(grant).and_then(|(until, budget)| {
-            let halt = self.run_thread(grant.thread, until);
+            let halt = self.run_thread(grant.thread, until).and_then(|halt| self.contain(halt));
             let left = self.process.shared.control().budget.min(budget);
             self.taken = if until == Until::Blocked { 0 } else { budget - left };
             halt
@@ -139,6 +139,7 @@ impl Machine {
             self.state.world.stalled += held_up;
             self.advance_clock(until)?;
         }
+        self.enter(self.process_of(id));
         self.state.world.start_running(id);
         self.state.world.thread_mut(id).progress.jitter_left = jitter_left;
         if let Some(wait) = self.state.world.thread_mut(id).expired.take() {
@@ -163,6 +164,9 @@ impl Machine {
             if self.is_out_of_time() || self.recorder.grants.len() > LONGEST_SCHEDULE {
                 return Ok(Halt::Ended(Outcome::Abandoned));
             }
+            if let Some(halt) = self.prepare_to_resume(id, until)? {
+                return Ok(halt);
+            }
             if let Some(halt) = self.deliver_signal(id)? {
                 return Ok(halt);
             }
@@ -171,7 +175,7 @@ impl Machine {
             self.drain_log();
             let halt = match stop {
                 Stop::Agent(reason) => self.agent_stopped(id, reason, until)?,
-                Stop::NativeSyscall => self.native_syscall(id)?,
+                Stop::NativeSyscall => self.call_natively(id, until)?,
                 Stop::Fault(info) => self.fault(id, info)?,
                 Stop::Executed => unreachable!("only a command executes a program"),
             };
@@ -242,16 +246,19 @@ impl Machine {
                     (reason::FREED, _) => {
                         Some(Halt::Ended(Outcome::UseAfterFree { thread, address }))
                     }
-                    _ => {
-                        let progress = &mut self.state.world.thread_mut(id).progress;
-                        progress.yielding = until == Until::Blocked || progress.jitter_left == 1;
-                        progress.jitter_left = progress.jitter_left.saturating_sub(1);
-                        self.recorder.is_due = until != Until::Blocked;
-                        Some(Halt::Paused)
-                    }
+                    _ => Some(self.stop_before_step(id, until)),
                 })
             }
         }
+    }
+
+    /// Ends a grant that has no step left.
+    pub(super) fn stop_before_step(&mut self, id: ThreadId, until: Until) -> Halt {
+        let progress = &mut self.state.world.thread_mut(id).progress;
+        progress.yielding = until == Until::Blocked || progress.jitter_left == 1;
+        progress.jitter_left = progress.jitter_left.saturating_sub(1);
+        self.recorder.is_due = until != Until::Blocked;
+        Halt::Paused
     }
 
     pub(super) fn tick_for_calls(&mut self, id: ThreadId) -> Flow {

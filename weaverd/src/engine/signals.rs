@@ -86,7 +86,7 @@ impl Machine {
             return Ok(());
         }
         // Like the kernel, prefer the sender and then the main thread.
-        let live: Vec<_> = self.state.world.live().map(|(id, _)| id).collect();
+        let live: Vec<_> = self.state.world.local().map(|(id, _)| id).collect();
         let running = Some(self.running()).filter(|id| live.contains(id));
         let mut claimed = 0;
         for id in running.into_iter().chain(live) {

@@ -39,6 +39,7 @@ impl Machine {
     }
 
     pub(super) fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.fell_tree();
         if self.process.can_rewind_to(&snapshot.zygote) {
             let opened = self
                 .state

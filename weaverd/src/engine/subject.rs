@@ -122,6 +122,7 @@ impl Subject {
             state,
             translator: Translator::new(&mut process),
             process,
+            tree: Default::default(),
             recorder: Default::default(),
             scratch,
             seed: launch.seed,

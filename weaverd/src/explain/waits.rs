@@ -174,6 +174,8 @@ impl<'a> Stuck<'a> {
             }
             (Some(Wait::Sleep), _) => format!("sleeps{inside}"),
             (Some(Wait::Kernel), _) => format!("waits{inside} for a child process or a file lock"),
+            (Some(Wait::Child | Wait::Vfork), _) => format!("waits{inside} for a child process"),
+            (Some(Wait::Stopped), _) => "is stopped, and nothing continues it".to_owned(),
             (Some(Wait::Signal(_)), _) => format!("waits{inside} for a signal"),
             (Some(Wait::Driver), _) => "waits for a script or a breakpoint".to_owned(),
             (None, _) => "spins, and no thread will change what it waits for".to_owned(),

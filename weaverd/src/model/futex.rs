@@ -6,6 +6,7 @@ use crate::schedule::ThreadId;
 impl World {
     /// Up to `limit` threads that wait at `word` for one of `wanted`.
     pub fn futex_queue(&self, word: u64, wanted: u32, limit: usize) -> Vec<ThreadId> {
+        let word = self.global_address(word);
         let matches = |wait: &Wait| matches!(wait, Wait::Futex { address, bits, .. } if *address == word && bits & wanted != 0);
         let mut queue = self.those_waiting(matches);
         queue.sort_by_key(|id| self.thread(*id).arrival);
@@ -15,7 +16,7 @@ impl World {
 
     /// Moves up to `limit` waiters to another futex, and says how many that was.
     pub fn requeue(&mut self, from: u64, to: u64, limit: usize) -> usize {
-        let moved = self.futex_queue(from, u32::MAX, limit);
+        let (moved, to) = (self.futex_queue(from, u32::MAX, limit), self.global_address(to));
         for id in &moved {
             if let State::Blocked(Wait::Futex { address, .. }) = &mut self.thread_mut(*id).state {
                 *address = to;
@@ -26,8 +27,9 @@ impl World {
 
     /// The wait of a thread that sleeps at `address`.
     pub fn futex_wait(&self, address: u64, bits: u32) -> Wait {
-        let joining = self.live().find(|(_, thread)| thread.exit_word == address).map(|(id, _)| id);
-        Wait::Futex { address, bits, joining }
+        let joining =
+            self.local().find(|(_, thread)| thread.exit_word == address).map(|(id, _)| id);
+        Wait::Futex { address: self.global_address(address), bits, joining }
     }
 
     /// How many threads wait on futexes.

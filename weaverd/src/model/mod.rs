@@ -5,6 +5,7 @@ pub mod descriptors;
 pub mod fairness;
 mod futex;
 pub mod mappings;
+pub mod processes;
 pub mod random;
 mod readiness;
 pub mod signals;
@@ -15,7 +16,8 @@ pub use thread::{State, Thread, Unfinished, Wait};
 
 use crate::schedule::ThreadId;
 
-/// The model of one process.
+/// The model of a process tree. Its signals, timers, descriptors and mappings are those of the
+/// current process.
 #[derive(Clone, Default)]
 pub struct World {
     pub threads: Vec<Thread>,
@@ -27,6 +29,7 @@ pub struct World {
     pub waits: u64,
     /// How many times the subject has got something from the kernel that it did not have before.
     pub inputs: u64,
+    pub processes: processes::Processes,
     pub signals: signals::Signals,
     pub timers: timers::Timers,
     pub descriptors: descriptors::Descriptors,
@@ -65,7 +68,7 @@ impl World {
 
     pub fn spawn(&mut self, thread: Thread) {
         self.live.push(ThreadId(self.threads.len() as u16));
-        self.threads.push(thread);
+        self.threads.push(Thread { process: self.processes.current, ..thread });
     }
 
     pub fn exit(&mut self, id: ThreadId) {

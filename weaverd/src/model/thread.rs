@@ -23,6 +23,12 @@ pub enum Wait {
     Descriptors(Rc<[(i32, i16)]>),
     /// A child process to end, or a file lock to be free.
     Kernel,
+    /// A child process to end, stop or continue.
+    Child,
+    /// The child that it made with `vfork` to execute a program or end.
+    Vfork,
+    /// Its process to be continued.
+    Stopped,
     /// A signal: one in this set, or any that has a handler.
     Signal(u64),
     /// The start of a race.
@@ -47,6 +53,7 @@ pub enum State {
 
 #[derive(Clone, Default)]
 pub struct Thread {
+    pub process: super::processes::ProcessId,
     pub state: State,
     /// When its wait times out.
     pub deadline: Option<u64>,

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 pub enum TimerId {
     Alarm,
     Descriptor(i32),
+    /// Stands for the earliest timer of the other processes. It must sort last.
+    Elsewhere,
 }
 
 /// Times are virtual nanoseconds.

@@ -98,9 +98,20 @@ impl Process {
             watchdog: Watchdog::start(),
             handover: Default::default(),
         };
-        let start = tracee.registers()?;
+        let loaded = process.boot(process.shared.file().as_raw_fd(), image, random)?;
+        Ok((process, loaded))
+    }
+
+    /// Sets up a process that has just executed `image`, and has the shared block open as `block`.
+    pub(super) fn boot(
+        &mut self,
+        block: i32,
+        image: Arc<Image>,
+        random: [u8; 16],
+    ) -> Result<Vec<Loaded>> {
+        let (start, process) = (self.tracee.registers()?, self);
         process.shared.context_mut(0).registers = from_kernel(&start, false);
-        process.map_agent(start.rip)?;
+        process.map_agent(start.rip, block)?;
         process.parked = Parked::InThread(0);
         let reserved = [
             (FREED_BITS..FREED_BITS + (HEAP_END - HEAP) / 128, READ_WRITE),
@@ -110,18 +121,18 @@ impl Process {
         for (range, protection) in reserved {
             process.require(libc::SYS_mmap, &map_arguments(range, protection, RESERVE, -1))?;
         }
-        process.require(libc::SYS_close, &[process.shared.file().as_raw_fd() as u64])?;
+        process.require(libc::SYS_close, &[block as u64])?;
         let loaded = process.move_to_layout(image, random)?;
         if loaded.len() == 1 {
             process.replace_allocator(&loaded[0])?;
         }
-        Ok((process, loaded))
+        Ok(loaded)
     }
 
-    fn map_agent(&mut self, entry: u64) -> Result<()> {
+    fn map_agent(&mut self, entry: u64, file: i32) -> Result<()> {
         let original = self.read_bytes(entry, 3)?;
         self.tracee.patch(entry, &[0x0f, 0x05, 0xcc])?;
-        let (everything, file) = (READ_WRITE | PROT_EXEC, self.shared.file().as_raw_fd());
+        let everything = READ_WRITE | PROT_EXEC;
         for arguments in [
             map_arguments(AGENT..AGENT_END, everything, RESERVE, -1),
             map_arguments(SHARED..SHARED_END, everything, MAP_SHARED | MAP_NORESERVE, file),

@@ -21,7 +21,7 @@ pub struct Children {
     live: Vec<Tracee>,
     /// Those announced by their parent whose first stop has yet to be seen.
     unborn: Vec<Tracee>,
-    ended: Vec<i32>,
+    ended: Vec<(i32, Event)>,
     has_news: bool,
 }
 
@@ -35,9 +35,14 @@ impl Children {
         std::mem::take(&mut self.has_news)
     }
 
+    /// How a descendant has ended, if it has.
+    pub fn end_of(&self, pid: i32) -> Option<Event> {
+        self.ended.iter().find(|(ended, _)| *ended == pid).map(|(_, event)| *event)
+    }
+
     /// Whether `pid` is or was a descendant.
     pub fn has_been(&self, pid: i32) -> bool {
-        self.ended.contains(&pid) || self.live.iter().any(|child| child.pid() == pid)
+        self.end_of(pid).is_some() || self.live.iter().any(|child| child.pid() == pid)
     }
 
     /// Lets a descendant go on as if it were not traced.
@@ -47,7 +52,7 @@ impl Children {
         let mut signal = 0;
         match event {
             Event::Exited(_) | Event::Killed(_) => {
-                self.ended.push(child.pid());
+                self.ended.push((child.pid(), event));
                 self.has_news = true;
                 return self.live.retain(|other| *other != child);
             }
@@ -71,7 +76,7 @@ impl Children {
         let _ = child.resume(signal);
     }
 
-    fn adopt(&mut self, child: Tracee) {
+    pub(super) fn adopt(&mut self, child: Tracee) {
         if !self.live.contains(&child) {
             self.live.push(child);
         }

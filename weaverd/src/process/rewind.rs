@@ -50,6 +50,13 @@ pub struct Pages {
     threads: usize,
 }
 
+impl Pages {
+    /// What a fork of the process starts with.
+    pub(super) fn inherited(&self) -> Pages {
+        Pages { protections: self.protections.clone(), ..Pages::default() }
+    }
+}
+
 impl Process {
     /// Freezes the process as a snapshot, and carries on in a fork of it.
     pub fn snapshot(&mut self) -> Result<Rc<Zygote>> {

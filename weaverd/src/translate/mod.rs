@@ -154,6 +154,7 @@ impl Translator {
         self.origins.clear();
         self.chunks.clear();
         self.modules.clear();
+        self.resolved.clear();
         self.has_generated_code = false;
         self.generation += 1;
         // Empty slots of the jump table lead here.

@@ -7,7 +7,7 @@ use libc::*;
 
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
-use crate::process::{Image, Loaded};
+use crate::process::Loaded;
 use crate::sys::abi::layout::{
     BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
 };
@@ -138,10 +138,10 @@ impl Machine {
     fn note_module(&mut self, descriptor: u64, address: u64, offset: u64) -> Result<()> {
         let path = std::fs::read_link(self.process.tracee().descriptor_path(descriptor))?;
         let known = self.translator.image_at(&path);
-        let Some(image) = known.or_else(|| Image::open(&path).ok()) else { return Ok(()) };
+        let Some(image) = known.or_else(|| self.image(&path)) else { return Ok(()) };
         let Some(bias) = image.bias_of_code(address, offset) else { return Ok(()) };
         let module = Loaded { image, bias };
-        if self.translator.clashes_with(&module) {
+        if self.state.translated && self.translator.clashes_with(&module) {
             self.translator.flush(&mut self.process);
         }
         if module.image.is_libc() {

@@ -5,6 +5,8 @@ mod attributes;
 mod client;
 mod files;
 mod futex;
+mod injection;
+mod injection_streams;
 mod memory;
 mod paths;
 mod processes;
@@ -28,7 +30,7 @@ use crate::schedule::ThreadId;
 use crate::sys::abi::flag;
 use crate::translate::Position;
 
-const SYSCALL_BYTES: u64 = 2;
+pub(super) const SYSCALL_BYTES: u64 = 2;
 
 /// A system call that a thread is making.
 #[derive(Clone, Copy)]
@@ -56,20 +58,25 @@ fn fails(errno: i32) -> Result<Done> {
 }
 
 impl Machine {
-    pub(super) fn syscall(&mut self, thread: ThreadId) -> Flow {
+    /// The call in a thread's registers.
+    fn call_of(&self, thread: ThreadId) -> Call {
         let r = self.registers(thread);
-        let call = Call {
+        Call {
             thread,
             number: r.rax as c_long,
             arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
-        };
-        self.place(thread, r.rip, Position::Returning);
+        }
+    }
+
+    pub(super) fn syscall(&mut self, thread: ThreadId) -> Flow {
+        let call = self.call_of(thread);
+        self.place(thread, self.registers(thread).rip, Position::Returning);
         let agent_tried = self.state.translated && !self.process.shared.control().signals_pending;
         let quick =
             if agent_tried { Ok(None) } else { self.process.answer_quickly(thread.index()) };
         let done = match quick {
             Ok(Some(result)) => Ok(Done::Returns(result)),
-            Ok(None) => self.dispatch(call),
+            Ok(None) => self.dispatch_in_tree(call),
             Err(error) => Err(error),
         };
         let done = match done {
@@ -80,7 +87,7 @@ impl Machine {
             Done::Returns(result) => {
                 self.state.world.thread_mut(thread).unfinished = None;
                 self.route_signals()?;
-                let (translated, context) = (self.state.translated, self.context_mut(thread));
+                let (translated, context) = (self.takes_steps(), self.context_mut(thread));
                 context.registers.rax = result as u64;
                 let pace = &mut context.pace;
                 let muted = pace.muted != 0 && pace.call_flags & flag::UNMUTABLE == 0;
@@ -108,7 +115,7 @@ impl Machine {
     }
 
     /// Has a thread make its system call again when it next runs.
-    fn rewind_call(&mut self, thread: ThreadId) {
+    pub(super) fn rewind_call(&mut self, thread: ThreadId) {
         self.place(thread, self.registers(thread).rip - SYSCALL_BYTES, Position::Instruction);
     }
 

@@ -14,22 +14,22 @@ use crate::sys::abi::{Pace, flag};
 use crate::translate::Position;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
-const FIRST_TID: u64 = 1 << 22;
+pub(super) const FIRST_TID: u64 = 1 << 22;
 const ARCH_SET_FS: i32 = 0x1002;
 
 /// The arguments of `clone`, `clone3`, `fork` or `vfork`.
 #[derive(Default)]
 pub(super) struct Cloning {
-    flags: u64,
+    pub flags: u64,
     /// The child's stack pointer, or 0 for the parent's.
     pub stack: u64,
-    parent_tid: u64,
-    child_tid: u64,
-    tls: u64,
+    pub parent_tid: u64,
+    pub child_tid: u64,
+    pub tls: u64,
 }
 
 impl Cloning {
-    fn has(&self, flag: c_int) -> bool {
+    pub fn has(&self, flag: c_int) -> bool {
         self.flags & u64::from(flag as u32) != 0
     }
 }

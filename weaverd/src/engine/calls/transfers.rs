@@ -99,7 +99,7 @@ impl Machine {
     }
 
     /// The address and length of each buffer of a call.
-    fn buffers(&self, call: Call) -> Result<Vec<[u64; 2]>> {
+    pub(super) fn buffers(&self, call: Call) -> Result<Vec<[u64; 2]>> {
         let [_, mut address, mut count, ..] = call.arguments;
         match call.number {
             SYS_sendmsg | SYS_recvmsg => {
