@@ -46,6 +46,8 @@ pub enum Error {
     Unrestartable,
     #[error("{0}")]
     Directed(String),
+    #[error("{0}")]
+    Suppressions(String),
     #[error("interrupted")]
     Interrupted,
     #[error(

@@ -9,6 +9,7 @@ pub mod directed;
 pub mod engine;
 mod error;
 pub mod explain;
+pub mod memory_model;
 mod model;
 mod process;
 pub mod replay;

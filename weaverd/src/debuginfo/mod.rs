@@ -3,6 +3,7 @@
 //! A file is mapped once and kept for the life of the process, so everything read from it is
 //! `'static`. Each table is built on first use. Damaged debug info reads as absent.
 
+mod accesses;
 mod die;
 mod expression;
 mod file;
@@ -20,6 +21,7 @@ mod units;
 mod unwind;
 mod variables;
 
+pub use accesses::Accesses;
 pub use die::Die;
 pub use expression::Place;
 pub use file::{DebugFile, LoadError};

@@ -46,7 +46,7 @@ impl Machine {
         reason: impl Into<String>,
     ) {
         let (step, event, reason) = (self.recorder.steps as u32, event.into(), reason.into());
-        self.recorder.trace.remarks.push(Remark { choice, step, event, reason });
+        self.recorder.trace.remarks.push(Remark { choice, step, event, reason, other_step: None });
     }
 
     /// Admits that something was not seen or not varied. One from set-up holds for every execution.

@@ -84,6 +84,8 @@ pub enum Outcome {
         /// The block.
         address: u64,
     },
+    /// It passed, but two of its accesses raced.
+    DataRace(Box<crate::memory_model::DataRace>),
     /// Time ran out first. It neither passed nor failed.
     Abandoned,
 }

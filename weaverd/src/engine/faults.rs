@@ -96,7 +96,7 @@ impl Machine {
     }
 }
 
-fn instruction_at(machine: &Machine, pc: u64) -> Instruction {
+pub(super) fn instruction_at(machine: &Machine, pc: u64) -> Instruction {
     let mut bytes = [0; 15];
     machine.process.read_some(pc, &mut bytes);
     iced_x86::Decoder::with_ip(64, &bytes, pc, iced_x86::DecoderOptions::NONE).decode()

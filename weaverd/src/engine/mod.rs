@@ -3,6 +3,7 @@
 //! A script, a sweep, a search and a replay differ only in their [`Driver`].
 
 mod calls;
+mod checker;
 mod choices;
 mod driver;
 mod faults;
@@ -10,13 +11,17 @@ mod idle;
 mod machine;
 mod processes;
 mod progress;
+mod races;
 mod recorder;
 mod run;
 mod scratch;
 mod signals;
 mod snapshot;
+mod spurious;
 mod subject;
 mod tasks;
+mod visit;
+mod weak_choices;
 
 pub(crate) use driver::Scheduled;
 pub use driver::{Answer, Driver, Execution, Outcome};

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::calls;
+use super::checker::Checker;
 use super::machine::{Machine, Phase};
 use crate::schedule::{
     Chooser, Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until,
@@ -36,6 +37,9 @@ pub(crate) struct Recorder {
     pub grants: Vec<Option<Grant>>,
     pub preemptions: usize,
     pub chooser: Chooser,
+    pub checker: Checker,
+    /// Whether some execution has been checked for races past the end of its trace.
+    pub has_checked_deeply: bool,
     /// How many steps have been logged.
     pub steps: u64,
     /// Whether the last grant ended at its limit.
@@ -61,6 +65,9 @@ impl Recorder {
 
     /// Orders the next step of `later` after all that `earlier` has done.
     pub fn order(&mut self, earlier: ThreadId, later: ThreadId, timed: bool) {
+        if self.checker.is_active {
+            self.checker.model.order(earlier, later);
+        }
         if earlier != later && self.trace.steps.len() < self.limit() {
             let earlier = self.carried(earlier);
             let steps: Vec<_> = earlier
@@ -98,9 +105,7 @@ impl Recorder {
     #[inline]
     fn push(&mut self, mut step: Step) {
         let index = self.trace.steps.len() as u32;
-        if let Some(joined) = self.carried(step.thread).joining.take() {
-            self.order(joined, step.thread, false);
-        }
+        self.carried(step.thread);
         let carried = &mut self.threads[step.thread.index()];
         if step.kind == StepKind::Resume {
             (step.kind, step.address) = carried.returns_as.take().unwrap_or((StepKind::Resume, 0));
@@ -134,23 +139,32 @@ impl Recorder {
 impl Machine {
     /// Starts a trace, or with `None` logs as little as possible and keeps nothing.
     pub(super) fn start_recording(&mut self, detail: Option<Detail>) {
-        let everything = matches!(detail, Some(Detail::Everything | Detail::Affordable));
+        let needs_model = self.choices.fixed.iter().any(|choice| choice.kind.is_at_atomic());
         // Grants that counted steps in focus are repeated with everything logged.
-        let previous_focus = self.recorder.focus;
+        let focus =
+            if let Some(Detail::Contended(focus)) = detail { focus } else { self.recorder.focus };
+        let detail = detail.map(|detail| match detail {
+            Detail::Contended(_) if needs_model => Detail::Affordable,
+            _ => detail,
+        });
+        let everything = matches!(detail, Some(Detail::Everything | Detail::Affordable));
         let mut trace = std::mem::take(&mut self.recorder.trace);
         trace.steps.clear();
         let trace = Trace { steps: trace.steps, whole: everything, ..Trace::default() };
         let chooser = Chooser::new(&self.choices);
+        let mut checker = std::mem::take(&mut self.recorder.checker);
+        checker.start(&self.rules, everything);
+        self.process.shared.control_mut().logs_notes = checker.is_active;
         self.recorder = Recorder {
             trace,
+            checker,
+            has_checked_deeply: self.recorder.has_checked_deeply,
             chooser,
             detail,
             counts_everything: everything,
             ..Recorder::default()
         };
         self.process.shared.control_mut().log_next = LOG;
-        let focus =
-            if let Some(Detail::Contended(focus)) = detail { focus } else { previous_focus };
         self.recorder.focus = focus;
         self.watch(everything, focus);
     }
@@ -182,7 +196,14 @@ impl Machine {
     pub(super) fn lighten_logging(&mut self, until: Until) {
         let recorder = &mut self.recorder;
         let is_full = recorder.detail == Some(Detail::Affordable) && !recorder.trace.whole;
+        // Races are checked to the end of one long execution, and of each that is replayed.
+        if is_full && recorder.has_checked_deeply {
+            recorder.checker.give_up();
+        }
+        recorder.checker.keep_within_limits(recorder.steps);
+        self.process.shared.control_mut().logs_notes = recorder.checker.is_active;
         if is_full
+            && !recorder.checker.is_active
             && !matches!(until, Until::Steps(_))
             && std::mem::take(&mut recorder.counts_everything)
         {
@@ -207,6 +228,7 @@ impl Machine {
         futex: Option<u64>,
     ) {
         let (address, size) = futex.map_or((0, 0), |at| (self.state.world.global_address(at), 4));
+        self.pass_through_kernel(thread);
         let recorder = &mut self.recorder;
         if recorder.trace.steps.len() < recorder.limit() {
             recorder.push(Step {
@@ -242,43 +264,50 @@ impl Machine {
         let id = state.world.running;
         let thread = state.world.thread(id);
         let (limit, mut steps) = (recorder.limit(), 0);
+        recorder.checker.stack = process.shared.context(id.index()).registers.rsp;
         for record in process.shared.log() {
             let Some(site) = translator.site(record.site) else { continue };
             let is_step = record.flags & flag::LOGGED != 0;
             steps += u64::from(is_step);
             recorder.paused |= site.kind == SiteKind::Pause;
-            if recorder.trace.steps.len() >= limit {
-                recorder.trace.whole = false;
+            let has_room = recorder.trace.steps.len() < limit;
+            recorder.trace.whole &= has_room;
+            if !has_room && !recorder.checker.is_active {
                 continue;
             }
             let mut address = record.address;
-            if !is_step {
-                match site.kind {
-                    SiteKind::Atomic => recorder.release(id, address),
-                    SiteKind::Await => recorder.acquire(id, address),
-                    SiteKind::Join => {
-                        let is_it = |other: &ThreadId| {
-                            state.world.thread(*other).process == thread.process
-                                && process.shared.context(other.index()).registers.fs_base
-                                    == address
-                        };
-                        recorder.carried(id).joining = state.world.ids().rfind(is_it);
-                    }
-                    _ => {}
+            let index = recorder.steps + steps - u64::from(is_step);
+            if is_step && let Some(joined) = recorder.carried(id).joining.take() {
+                recorder.order(joined, id, false);
+            }
+            match site.kind {
+                SiteKind::Note(_) | SiteKind::Barrier => {
+                    recorder.checker.note(id, site, record, &mut recorder.trace, &state.loaded);
+                    continue;
                 }
+                _ if is_step => {}
+                SiteKind::Atomic => recorder.release(id, address),
+                SiteKind::Await => recorder.acquire(id, address),
+                SiteKind::Join => {
+                    let is_it = |other: &ThreadId| {
+                        state.world.thread(*other).process == thread.process
+                            && process.shared.context(other.index()).registers.fs_base == address
+                    };
+                    recorder.carried(id).joining = state.world.ids().rfind(is_it);
+                }
+                _ => {}
+            }
+            if !is_step && !recorder.checker.is_active {
                 continue;
             }
-            let in_runtime = || {
-                state
+            let in_runtime = site.quiet
+                && state
                     .loaded
                     .iter()
-                    .any(|module| module.range().contains(&address) && module.image.is_runtime())
-            };
+                    .any(|module| module.range().contains(&address) && module.image.is_runtime());
             let kind = match site.kind {
-                SiteKind::Read => StepKind::Read,
+                SiteKind::Read | SiteKind::Await => StepKind::Read,
                 SiteKind::Write => StepKind::Write,
-                // The C runtime's own locks and counters, such as that of live threads.
-                SiteKind::Atomic if site.quiet && in_runtime() => StepKind::Local,
                 SiteKind::Atomic => StepKind::Atomic,
                 SiteKind::Free => StepKind::Free,
                 SiteKind::Syscall => calls::step_kind(record.extra, address, &state.world),
@@ -291,6 +320,7 @@ impl Machine {
             match kind {
                 StepKind::Exit => (address, size) = (thread.exit_word, 4),
                 StepKind::Wait | StepKind::Wake => size = 4,
+                StepKind::Read if site.kind == SiteKind::Await => size = 8,
                 StepKind::Syscall
                 | StepKind::Local
                 | StepKind::Clock
@@ -307,7 +337,7 @@ impl Machine {
                 process.shared.shadow(record.address) & !flag::FREED
             };
             let (callers, adds) = (record.callers, site.adds);
-            recorder.push(Step {
+            let mut step = Step {
                 address,
                 pc: site.pc,
                 size,
@@ -317,7 +347,17 @@ impl Machine {
                 thread: id,
                 kind,
                 class,
-            });
+            };
+            if recorder.checker.is_active {
+                recorder.checker.step(&step, site, index, is_step, &state.loaded);
+            }
+            // The C runtime's own locks and counters, such as that of live threads.
+            if kind == StepKind::Atomic && in_runtime {
+                step = Step { kind: StepKind::Local, address: 0, size: 0, ..step };
+            }
+            if is_step && has_room {
+                recorder.push(step);
+            }
         }
         recorder.steps += steps;
         if let Some(segment) = recorder.trace.segments.last_mut() {

@@ -52,6 +52,9 @@ impl Pace {
             loaded: 0,
             callers: 0,
             call_flags: 0,
+            orderings: [0; 2],
+            is_own_atomic: 0,
+            until_choice: 0,
         };
         pace.refill(crate::model::fairness::Progress::default().quantum());
         pace
@@ -171,6 +174,7 @@ impl Machine {
                 return Ok(halt);
             }
             self.lighten_logging(until);
+            self.arm_weak_choice(id);
             let stop = self.resume(id)?;
             self.drain_log();
             let halt = match stop {
@@ -226,6 +230,14 @@ impl Machine {
             }
             (reason::SITE, SiteKind::Hook) => self.hook_reached(id, &site),
             (reason::SITE, SiteKind::HookReturn) => self.hook_returned(id, &site),
+            (reason::SITE, SiteKind::Wait) => {
+                self.wait_begins(id, &site);
+                Ok(None)
+            }
+            (reason::SITE, SiteKind::Choice) => {
+                self.place(id, pc, self.translator.position(&site));
+                self.make_weak_choice(id, pc).map(|()| None)
+            }
             (reason::SITE, _) => {
                 self.translator.link(&mut subject, &site)?;
                 self.place(id, pc, Position::Instruction);

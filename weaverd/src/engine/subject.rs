@@ -76,6 +76,8 @@ pub struct Subject {
     told: usize,
     pub(crate) time_limit: Duration,
     pinned: Option<Pinned>,
+    /// The kinds of data race that nothing excuses.
+    pub(super) unexcused_races: rustc_hash::FxHashSet<[(u64, u32); 2]>,
 }
 
 impl Subject {
@@ -149,6 +151,7 @@ impl Subject {
             told: 0,
             time_limit: DEFAULT_TIME_LIMIT,
             pinned: Some(pinned),
+            unexcused_races: Default::default(),
         })
     }
 
@@ -207,6 +210,11 @@ impl Subject {
 
     /// Runs one execution of the search that the subject is paused at.
     pub fn execute(&mut self, driver: &mut dyn Driver) -> Result<Execution> {
+        let execution = self.execute_unjudged(driver)?;
+        self.judge_races(execution)
+    }
+
+    pub(super) fn execute_unjudged(&mut self, driver: &mut dyn Driver) -> Result<Execution> {
         self.restart()?;
         self.spent = true;
         let outcome = match self.prepare()? {
@@ -377,6 +385,7 @@ impl Subject {
         machine.process.set_deadline(None);
         machine.update_readiness(&|_| true);
         let mut trace = std::mem::take(&mut machine.recorder.trace);
+        machine.recorder.has_checked_deeply |= machine.recorder.steps > trace.steps.len() as u64;
         // One that ended before there was anything to choose has no steps to miss.
         trace.whole |= machine.state.phase != Phase::Searching;
         trace.gaps.extend(machine.state.gaps.iter().cloned());

@@ -81,11 +81,12 @@ pub fn told(run: &Run) -> Vec<Told> {
             step: point.step,
             event: format!("meets {}", Need::Choice(point.taken.kind).phrase()),
             reason: String::new(),
+            other_step: None,
         })
         .chain(trace.remarks.iter().rev().take(MOST_SHOWN).rev().cloned())
         .collect();
     remarks.sort_by_key(|remark| remark.step);
-    let tell = |Remark { choice, step, event, reason }| {
+    let tell = |Remark { choice, step, event, reason, .. }| {
         let (thread, step) = (choice.thread, run.index_of(step as usize));
         let is_own = |at: &usize| trace.steps[*at].thread == thread;
         let place = (step..trace.steps.len()).find(is_own).or_else(|| (0..step).rfind(is_own));

@@ -11,6 +11,7 @@ mod inspect;
 mod operations;
 mod panics;
 mod plans;
+mod races;
 mod replays;
 mod select;
 mod shrink;
@@ -27,7 +28,7 @@ pub use replays::{Replayed, Saved, replay, run_saved};
 use trials::{Run, Trials};
 pub use verdict::unsearched;
 
-use crate::engine::{Execution, Result, Subject};
+use crate::engine::{Execution, Outcome, Result, Subject};
 use crate::report::{Finding, Need};
 
 const SHRINKING_TIME: Duration = Duration::from_secs(3);
@@ -59,21 +60,22 @@ pub fn explain(subject: &mut Subject, failure: Execution, options: &Options) -> 
 fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Result<Explained> {
     let mut trials = Trials::new(subject, failure);
     let Some(mut run) = trials.failing(&failure.schedule.segments) else {
-        return Ok(Explained {
-            finding: bare(subject, failure, options),
-            switch: None,
-            panic: None,
-        });
+        let mut finding = bare(subject, failure, options);
+        races::describe(subject, failure, &mut finding)?;
+        return Ok(Explained { finding, switch: None, panic: None });
     };
     if options.shrink {
         run = simplify(&mut trials, run);
     }
     trials.allow(Some(CAUSE_TIME));
-    let cause = cause::find(&mut trials, &mut run, options.shrink);
+    // A race is its own cause, in either order.
+    let is_race = matches!(failure.outcome, Outcome::DataRace(_));
+    let cause = if is_race { None } else { cause::find(&mut trials, &mut run, options.shrink) };
 
     // The token leaves out the segments that the default policy chooses anyway.
     trials.choose(&run.execution.schedule.choices);
     let brief = trials.schedule(&run.shape.segments[..run.shape.needed]);
+    races::place_missed_stores(subject, &mut run.execution)?;
     let steps = &run.execution.trace.steps;
     let is_enough = subject.replay(&brief)?.trace.steps == *steps;
     let schedule = if is_enough { brief } else { run.execution.schedule.clone() };
@@ -82,8 +84,9 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
     finding.preemptions = run.preemptions.len();
     let panic = story::tell(subject, &run, cause.as_ref(), &mut finding)?;
     finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
+    races::describe(subject, &run.execution, &mut finding)?;
     finding.needs.extend(run.delays.first().map(|_| Need::Stall));
-    if run.shape.needed == 0 && finding.needs.is_empty() {
+    if run.shape.needed == 0 && finding.needs.is_empty() && !is_race {
         finding.facts.push("It fails even when each thread just runs until it blocks.".into());
     }
     story::add_sources(subject.machine(), &mut finding);

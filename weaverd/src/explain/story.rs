@@ -30,6 +30,13 @@ pub fn tell(
     let (trace, mut inspector) = (&run.execution.trace, Inspector::default());
     let (mut wanted, in_passing) = cause.map(cause_steps).unwrap_or_default();
     wanted.extend(run.delays.iter().take(MOST).map(|delay| delay.step));
+    let racing: Vec<usize> = match &run.execution.outcome {
+        Outcome::DataRace(race) => {
+            race.accesses.map(|access| run.index_of(access.step as usize)).into()
+        }
+        _ => Vec::new(),
+    };
+    wanted.extend(&racing);
     let choices = choices::told(run);
     wanted.extend(choices.iter().filter_map(|choice| choice.place));
     let anchors: Vec<usize> = (wanted.iter().copied())
@@ -61,7 +68,7 @@ pub fn tell(
     threads.splice(..names.len().min(threads.len()), names);
 
     let mut sentence = Sentence { inspector: &mut inspector, threads: &threads, named: Vec::new() };
-    let mut decisive = Vec::new();
+    let mut decisive = racing;
     if let Some((text, location)) =
         cause.and_then(|c| word(&mut sentence, c, &examined, &reversed, &mut decisive))
     {

@@ -211,7 +211,10 @@ impl<'a> Trials<'a> {
 
     /// The run of a plan, if it passes.
     pub fn passing(&mut self, plan: &[Segment]) -> Option<Run> {
-        self.run(plan).filter(|run| run.execution.outcome == Outcome::Pass)
+        // Visible harm is what is being explained, and the race behind it is in both orders.
+        let passes =
+            |run: &Run| matches!(run.execution.outcome, Outcome::Pass | Outcome::DataRace(_));
+        self.run(plan).filter(passes)
     }
 
     /// The same failure with no choice but of threads, if a short search finds it.

@@ -46,6 +46,7 @@ fn verdict(outcome: &Outcome, panicked: bool) -> Verdict {
         Outcome::Failed(_) => Verdict::Panic,
         Outcome::Pass | Outcome::Abandoned | Outcome::Exit(_) => Verdict::Exit,
         Outcome::Signal { .. } => Verdict::Signal,
+        Outcome::DataRace(_) => Verdict::DataRace,
         Outcome::Deadlock => Verdict::Deadlock,
         Outcome::Livelock => Verdict::Livelock,
         Outcome::UseAfterFree { .. } => Verdict::UseAfterFree,

@@ -106,12 +106,19 @@ impl Image {
 
     /// The function that holds `address`, and whether it starts threads.
     pub fn function(&self, address: u64) -> Option<(Range<u64>, bool)> {
-        let function = self.roles().function(address)?;
+        let (function, _, code) = self.symbol(address)?;
+        Some((function.clone(), self.roles().spawners.are_named_in(function.start, code)))
+    }
+
+    /// The extent, mangled name and code of the function that holds `address`.
+    pub fn symbol(&self, address: u64) -> Option<(Range<u64>, &str, &[u8])> {
+        let (function, index) = self.roles().symbol(address)?;
         let (segment, offset) =
             self.code.iter().find(|(segment, _)| segment.contains(&function.start))?;
         let start = offset.checked_add(function.start - segment.start)? as usize;
         let code = self.bytes.get(start..)?.get(..(function.end - function.start) as usize)?;
-        Some((function.clone(), self.roles().spawners.are_named_in(function.start, code)))
+        let name = self.elf().symbol_by_index(index).and_then(|symbol| symbol.name());
+        Some((function, name.unwrap_or_default(), code))
     }
 
     /// The bias under which the mapping of `offset` at `address` is one of its code segments.

@@ -55,6 +55,11 @@ impl ChoiceKind {
             Kill,
         ]
     };
+
+    /// Whether it is made at an atomic operation. Its ordinal then counts all such operations.
+    pub fn is_at_atomic(self) -> bool {
+        matches!(self, ChoiceKind::WeakMemory | ChoiceKind::FailedExchange)
+    }
 }
 
 /// The alternative taken at one choice point. It does not depend on how steps are counted.
@@ -94,6 +99,13 @@ pub struct Remark {
     pub event: String,
     /// Who allows that, in whole sentences.
     pub reason: String,
+    /// Another step that the reason speaks of.
+    pub other_step: Option<u32>,
+}
+
+impl Remark {
+    /// Stands in a reason for the words that say where the other step is.
+    pub const OTHER_PLACE: &str = "{place}";
 }
 
 /// How an execution is to choose.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSymbol, SymbolFlags, elf};
+use object::{Object, ObjectSymbol, SymbolFlags, SymbolIndex, elf};
 use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,6 +19,8 @@ pub enum Entry {
     Muted,
     /// `pthread_join`: muted, and ordered after the exit of the thread in its first argument.
     Join,
+    /// Waits, but may return this at once.
+    Wait(u8),
     /// Reads `rdx` bytes at `rsi` and writes them at `rdi`.
     Copy,
     /// Writes `rdx` bytes at `rdi`.
@@ -55,7 +57,7 @@ pub struct Roles {
     bodies: RangeMap<u64, Body>,
     usual: Body,
     /// Every function, by address.
-    functions: Vec<Range<u64>>,
+    functions: Vec<(Range<u64>, SymbolIndex)>,
     pub spawners: Spawners,
 }
 
@@ -96,14 +98,17 @@ impl Roles {
             functions: Vec::new(),
             spawners: Spawners::default(),
         };
-        for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+        let own = elf.symbols().map(|symbol| (symbol.index(), symbol));
+        for (index, symbol) in
+            own.chain(elf.dynamic_symbols().map(|symbol| (SymbolIndex(0), symbol)))
+        {
             let (address, size) = (symbol.address(), symbol.size());
             if symbol.kind() != object::SymbolKind::Text || address == 0 || size == 0 {
                 continue;
             }
             let Ok(name) = symbol.name() else { continue };
             if !runtime {
-                roles.functions.push(address..address.saturating_add(size));
+                roles.functions.push((address..address.saturating_add(size), index));
             }
             if is_c_spawner(name) {
                 roles.spawners.add(address);
@@ -124,15 +129,20 @@ impl Roles {
                 roles.bodies.insert(address..address.saturating_add(size).max(address), body);
             }
         }
-        roles.functions.sort_unstable_by_key(|function| function.start);
+        roles.functions.sort_unstable_by_key(|(function, index)| (function.start, index.0));
         roles.spawners.add_references(elf);
         roles
     }
 
     /// The function that holds `address`.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
-        let after = self.functions.partition_point(|function| function.start <= address);
-        self.functions[..after].last().filter(|function| function.contains(&address)).cloned()
+        self.symbol(address).map(|(function, _)| function)
+    }
+
+    /// The same, with its place in the symbol table.
+    pub fn symbol(&self, address: u64) -> Option<(Range<u64>, SymbolIndex)> {
+        let after = self.functions.partition_point(|(function, _)| function.start <= address);
+        self.functions[..after].last().filter(|(function, _)| function.contains(&address)).cloned()
     }
 
     pub fn body(&self, address: u64) -> Body {
@@ -145,6 +155,9 @@ impl Roles {
         }
         if mangled.contains("6weaver7session8unlogged") {
             return (Some(Entry::Muted), None);
+        }
+        if let Some(result) = super::atomics::spurious_result(mangled) {
+            return (Some(Entry::Wait(result)), None);
         }
         // Demangling every symbol would take longer than a small search.
         if !mangled.contains("thread") && !mangled.contains("stack_overflow") {
@@ -181,6 +194,9 @@ fn of_c(name: &str) -> (Option<Entry>, Option<Body>) {
         "memset" => Some(Entry::Fill),
         "memcmp" | "bcmp" => Some(Entry::Compare),
         "strlen" => Some(Entry::Scan),
+        "pthread_cond_wait" | "pthread_cond_timedwait" | "pthread_cond_clockwait" => {
+            Some(Entry::Wait(0))
+        }
         "pthread_join" => Some(Entry::Join),
         _ => MUTED_C.contains(&name).then_some(Entry::Muted),
     };

@@ -83,7 +83,8 @@ impl Shared {
 
     /// The steps logged since `Control::log_next` was last reset.
     pub fn log(&self) -> &[Record] {
-        let bytes = (self.control().log_next.clamp(LOG, LOG_END) - LOG) as usize;
+        let bytes = (self.control().log_next.clamp(LOG, LOG_END + size_of::<Record>() as u64) - LOG)
+            as usize;
         // SAFETY: the range is aligned and inside the mapping, and records are plain integers.
         unsafe {
             slice::from_raw_parts(self.pointer(LOG, bytes).cast(), bytes / size_of::<Record>())

@@ -37,6 +37,7 @@ pub struct Routines {
     pub syscall: u64,
     pub site: u64,
     pub miss: u64,
+    pub note: u64,
     unmute: u64,
 }
 
@@ -58,9 +59,9 @@ pub struct Skip(usize);
 
 impl Assembler {
     pub fn new() -> Assembler {
-        let [access, event, syscall, site, miss, unmute] =
-            ["access", "event", "syscall", "site", "miss", "unmute"].map(routine);
-        let routines = Routines { access, event, syscall, site, miss, unmute };
+        let [access, event, syscall, site, miss, note, unmute] =
+            ["access", "event", "syscall", "site", "miss", "note", "unmute"].map(routine);
+        let routines = Routines { access, event, syscall, site, miss, note, unmute };
         Assembler { base: CODE, bytes: Vec::new(), routines, encoder: Encoder::new(64) }
     }
 
@@ -237,10 +238,40 @@ impl Assembler {
 
     /// Spends one unit of fuel, and stops at `site` if that was the last.
     pub fn burn_fuel(&mut self, site: u32) {
+        self.count_down(field!(pace.fuel), site);
+    }
+
+    /// Counts an atomic operation, and stops at `site` if it is the one that has a choice.
+    pub fn count_down_to_choice(&mut self, site: u32) {
+        self.count_down(field!(pace.until_choice), site);
+    }
+
+    pub fn forget_orderings(&mut self) {
+        self.with_u32(&[0x66, 0xc7, 0x04, 0x25], field!(pace.orderings)); // mov word [..], 0
+        self.raw(&[0, 0]);
+    }
+
+    /// Remembers the ordering whose discriminant is in `index`.
+    pub fn push_ordering(&mut self, index: Register) {
         self.spill_rcx();
-        self.with_u32(LOAD_ECX, field!(pace.fuel));
+        self.with_u32(&[0x8a, 0x0c, 0x25], field!(pace.orderings)); // mov cl, [..]
+        self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings) + 1); // mov [..], cl
+        self.restore_rcx();
+        self.address_to_rcx(MemoryOperand::with_base_displ(index, 1));
+        self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings)); // mov [..], cl
+        self.restore_rcx();
+    }
+
+    pub fn set_own_atomic(&mut self, is_own: bool) {
+        self.with_u32(&[0xc6, 0x04, 0x25], field!(pace.is_own_atomic)); // mov byte [..], ..
+        self.raw(&[is_own.into()]);
+    }
+
+    fn count_down(&mut self, counter: u64, site: u32) {
+        self.spill_rcx();
+        self.with_u32(LOAD_ECX, counter);
         self.raw(&[0x8d, 0x49, 0xff]); // lea ecx, [rcx - 1]
-        self.with_u32(STORE_ECX, field!(pace.fuel));
+        self.with_u32(STORE_ECX, counter);
         self.raw(&[JRCXZ, 2]);
         let running = self.skip(JMP_SHORT);
         self.call(self.routines.site, site);

@@ -48,7 +48,12 @@ impl Translator {
         if burns_fuel {
             self.emit_fuel(pc);
         }
-        if body != Body::Silent && !self.reads_jump_table(process, module, instruction) {
+        let reads_table = self.reads_jump_table(process, module, instruction);
+        self.emit_ordering(module, instruction, reads_table);
+        if !reads_table && self.emit_atomic(module, instruction, bytes) {
+            return true;
+        }
+        if body != Body::Silent && !reads_table {
             self.emit_accesses(module, instruction, body == Body::Quiet);
         }
 
@@ -181,6 +186,9 @@ impl Translator {
         let direct = instruction.is_call_near().then(|| instruction.near_branch_target());
         let callee = direct.or_else(|| self.bound_target(process, module, instruction));
         self.code.note_call(after);
+        if let Some(callee) = callee {
+            self.emit_atomic_caller(module, pc, callee);
+        }
         if callee.is_none() {
             self.load_target(instruction);
         }

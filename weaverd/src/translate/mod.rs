@@ -3,6 +3,7 @@
 //! The original code stays as it is and stacks hold original addresses. A stub costs nanoseconds,
 //! and executes `int3` only when the running thread is due to stop there.
 
+mod atomics;
 mod code;
 mod hooks;
 mod instruction;
@@ -17,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Result};
 use crate::process::{Image, Loaded, Process};
+use crate::semantics::atomics::AtomicFunction;
 use crate::semantics::roles::Entry;
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 
@@ -42,6 +44,14 @@ pub enum SiteKind {
     Join,
     /// `std::thread::scope` counting its running threads.
     Await,
+    /// What an atomic function has just done, for the memory model. It is no step.
+    Note(AtomicFunction),
+    /// The same for `mfence`.
+    Barrier,
+    /// An atomic instruction for which the schedule has a choice.
+    Choice,
+    /// The start of a wait that may end for nothing.
+    Wait,
     /// A loop that has run out of fuel.
     Fuel,
     /// An executor's hook, or the return of a call that one awaits. Neither is a step.
@@ -64,6 +74,8 @@ pub struct Site {
     pub adds: bool,
     /// Whether it is in the C runtime.
     pub quiet: bool,
+    /// The atomic function whose access it is, if a note may follow, and whether it compares first.
+    pub atomic: Option<(AtomicFunction, bool)>,
     /// Tells apart the steps of one instruction.
     stage: u8,
     code: u32,
@@ -115,6 +127,7 @@ pub struct Translator {
     links: Vec<(u64, u64)>,
     /// The function translated last, and whether it may lend its locals to other threads.
     function: (Range<u64>, bool),
+    enclosing: atomics::Enclosing,
     info: InstructionInfoFactory,
 }
 
@@ -136,6 +149,7 @@ impl Translator {
             batch: FxHashMap::default(),
             links: Vec::new(),
             function: (0..0, false),
+            enclosing: Default::default(),
             info: InstructionInfoFactory::new(),
         };
         translator.flush(process);
@@ -293,6 +307,7 @@ impl Translator {
         }
         self.batch.clear();
         self.function.0 = 0..0;
+        self.enclosing = Default::default();
         self.translate_run(subject.process, module, pc);
         let mut next = 0;
         while let Some(&(displacement, target)) = self.links.get(next) {
@@ -396,6 +411,7 @@ impl Translator {
             repeated: false,
             adds: false,
             quiet: false,
+            atomic: None,
             stage,
             code,
         });

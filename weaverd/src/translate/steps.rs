@@ -32,7 +32,7 @@ impl Access {
     }
 }
 
-fn with_flags(site: u32, flags: u8) -> u32 {
+pub fn with_flags(site: u32, flags: u8) -> u32 {
     site | u32::from(flags) << 24
 }
 
@@ -73,6 +73,7 @@ impl Translator {
         let accesses: &[Access] = match entry {
             Entry::Muted => return self.code.mute(),
             Entry::Join => return self.emit_muted_wait(pc, SiteKind::Join),
+            Entry::Wait(result) => return self.emit_wait(pc, result),
             Entry::Copy => &[range(RSI, SiteKind::Read), range(RDI, SiteKind::Write)],
             Entry::Fill => &[range(RDI, SiteKind::Write)],
             Entry::Compare => &[range(RDI, SiteKind::Read), range(RSI, SiteKind::Read)],
@@ -188,7 +189,7 @@ impl Translator {
             code.set_extra();
             code.skip_if_rcx_is_zero()
         });
-        let always = access.kind == SiteKind::Atomic;
+        let always = matches!(access.kind, SiteKind::Atomic | SiteKind::Free);
         let unwatched = (!always).then(|| {
             code.address_to_rcx(access.operand);
             code.classify_rcx();

@@ -210,10 +210,10 @@ fn emulation(number: c_long) -> Option<Emulation> {
         | SYS_sched_getscheduler
         | SYS_sched_setscheduler => Machine::priority_call,
         SYS_splice | SYS_tee => Machine::splice,
-        // With one thread running at a time, every instruction is a barrier.
-        SYS_membarrier => {
-            |_, call| Ok(Done::Returns(if call.arguments[0] == 0 { 0x7f } else { 0 }))
-        }
+        SYS_membarrier => |machine, call| {
+            machine.fence_every_thread(call.thread);
+            Ok(Done::Returns(if call.arguments[0] == 0 { 0x7f } else { 0 }))
+        },
         _ => return None,
     })
 }

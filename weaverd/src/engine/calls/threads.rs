@@ -102,6 +102,7 @@ impl Machine {
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
+        self.recorder.checker.thread_starts(child, self.state.world.global_address(cloning.tls));
         Ok(Done::Returns(tid as i64))
     }
 

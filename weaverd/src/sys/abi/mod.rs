@@ -86,6 +86,12 @@ pub struct Pace {
     pub callers: u32,
     /// The flags of the step on which the current system call returns.
     pub call_flags: u8,
+    /// One more than each of the last two orderings matched on in an atomic function, latest first.
+    pub orderings: [u8; 2],
+    /// Whether the program called the latest atomic function, rather than std.
+    pub is_own_atomic: u8,
+    /// Atomic operations left until one stops for a choice. Zero if none is to.
+    pub until_choice: u32,
 }
 
 /// The size of the `xsave` area kept for each thread: enough for AVX-512.
@@ -124,6 +130,31 @@ pub struct Record {
     pub flags: u8,
 }
 
+/// What a record says that follows an atomic function's access, or stands for a fence.
+#[derive(Clone, Copy)]
+pub struct Note {
+    /// What was in memory before a write, in the access's low bytes.
+    pub before: u64,
+    /// As in [`Pace`].
+    pub orderings: [u8; 2],
+    pub is_own: bool,
+    /// The zero flag, which says that an exchange succeeded.
+    pub is_equal: bool,
+}
+
+impl Note {
+    pub fn of(record: &Record) -> Note {
+        let [latest, previous, is_own, flags] = record.extra.to_le_bytes();
+        let (is_own, is_equal) = (is_own != 0, flags & 1 << 6 != 0);
+        Note { before: record.address, orderings: [latest, previous], is_own, is_equal }
+    }
+
+    /// The discriminant of the ordering that has `back` later ones.
+    pub fn ordering(&self, back: usize) -> Option<u8> {
+        self.orderings[back].checked_sub(1)
+    }
+}
+
 /// The block through which weaverd steers the agent and the translated code.
 #[repr(C)]
 pub struct Control {
@@ -138,6 +169,8 @@ pub struct Control {
     pub pace: Pace,
     pub extra: u32,
     pub mask: u8,
+    /// Whether [`Note`]s are logged.
+    pub logs_notes: bool,
     /// Whether [`command::RESUME`] first restores the dirty pages.
     pub rewind: bool,
     /// Whether a signal waits for some thread to unblock it.

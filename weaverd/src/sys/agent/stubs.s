@@ -114,6 +114,31 @@ routine weaver_access
     end_step
     jmp .Lleave
 
+# Logs a `Note`. One that follows a step always fits, since the log has a spare record for it.
+routine weaver_note
+    push rax
+    lahf
+    seto al
+    push rax
+    push rdx
+    push rsi
+    cmp byte ptr [{logs_notes}], 0
+    je .Lreturn
+    mov rdx, qword ptr [{log_next}]
+    cmp rdx, {LOG_END}
+    ja .Lfull
+    mov rsi, qword ptr [{loaded}]
+    mov qword ptr [rdx], rsi
+    mov esi, dword ptr [rsp + 40]
+    mov dword ptr [rdx + 8], esi
+    mov esi, dword ptr [{orderings}]
+    mov dword ptr [rdx + 16], esi
+    mov byte ptr [rdx + 19], ah
+    mov byte ptr [rdx + 20], 0
+    add rdx, 24
+    mov qword ptr [{log_next}], rdx
+    jmp .Lreturn
+
 routine weaver_syscall
     mov dword ptr [{reason}], {STOP_SYSCALL}
     jmp .Lleave
