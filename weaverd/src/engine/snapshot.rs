@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::Result;
 use super::machine::{Machine, State};
+use super::{Error, Result};
 use crate::model::descriptors::Kind;
 use crate::process::Zygote;
 use crate::sys::abi::Context;
@@ -53,6 +53,7 @@ impl Machine {
             }
         }
         self.process.restore(&snapshot.zygote, self.state.world.threads.len())?;
+        self.scratch.view.borrow_mut().reset().map_err(Error::PrivateFiles)?;
         if self.state.entangled {
             self.scratch.clear()?;
         }

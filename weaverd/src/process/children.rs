@@ -1,13 +1,20 @@
-//! The subject's child processes. They run natively, and are traced only so that none outlives it.
+//! The subject's child processes. They run natively, and are traced so that they use its private
+//! view of the files, and so that none outlives it.
 
+mod file_calls;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use libc::c_long;
 
+use self::file_calls::FileCalls;
 use super::boot::bare_syscall;
 use super::{Process, Stop, agent, to_kernel};
 use crate::address::Registers;
 use crate::error::Result;
+use crate::files::View;
 use crate::sys::abi::command;
 use crate::sys::abi::layout::NO_SIGNALS;
 use crate::sys::{Event, Tracee};
@@ -23,11 +30,27 @@ pub struct Children {
     unborn: Vec<Tracee>,
     ended: Vec<(i32, Event)>,
     has_news: bool,
+    file_calls: FileCalls,
 }
 
 impl Children {
     pub fn any(&self) -> bool {
         !self.live.is_empty()
+    }
+
+    pub fn share_view(&mut self, view: &Rc<RefCell<View>>) {
+        self.file_calls.view.get_or_insert_with(|| view.clone());
+    }
+
+    /// Fails if one has made a call that the view of the files refuses.
+    pub fn take_error(&mut self) -> Result<()> {
+        self.file_calls.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Lets a stopped process run natively.
+    pub(super) fn release(&mut self, child: Tracee) -> Result<()> {
+        self.adopt(child);
+        Ok(child.resume_through_syscalls(0)?)
     }
 
     /// Whether one has ended since this was last asked.
@@ -54,6 +77,7 @@ impl Children {
             Event::Exited(_) | Event::Killed(_) => {
                 self.ended.push((child.pid(), event));
                 self.has_news = true;
+                self.file_calls.forget(child);
                 return self.live.retain(|other| *other != child);
             }
             Event::Signal(libc::SIGSTOP) if is_new => self.adopt(child),
@@ -69,14 +93,19 @@ impl Children {
             Event::Executed => {
                 let former = child.event_subject().ok().filter(|former| *former != child);
                 self.live.retain(|other| Some(*other) != former);
+                [child].into_iter().chain(former).for_each(|it| self.file_calls.forget(it));
             }
-            Event::Syscall => {}
+            Event::Syscall => {
+                if let Some(end) = self.file_calls.serve(child) {
+                    return self.serve(child, end);
+                }
+            }
         }
         // It may have been killed meanwhile, which its next event will say.
-        let _ = child.resume(signal);
+        let _ = child.resume_through_syscalls(signal);
     }
 
-    pub(super) fn adopt(&mut self, child: Tracee) {
+    fn adopt(&mut self, child: Tracee) {
         if !self.live.contains(&child) {
             self.live.push(child);
         }
@@ -87,6 +116,8 @@ impl Children {
     pub fn settle(&mut self) -> Result<()> {
         let start = Instant::now();
         while self.any() && start.elapsed() < LONGEST_SETTLING {
+            // A child that shares this core needs it to reach its next stop.
+            std::thread::yield_now();
             if let Some((child, event)) = Tracee::poll_any()? {
                 self.serve(child, event);
             } else if self.live.iter().all(|child| is_asleep(*child)) {
@@ -95,7 +126,7 @@ impl Children {
                 std::thread::sleep(Duration::from_micros(50));
             }
         }
-        Ok(())
+        self.take_error()
     }
 
     pub(super) fn destroy(&mut self) {
@@ -106,7 +137,9 @@ impl Children {
                 Err(_) => self.live.clear(),
             }
         }
+        let view = self.file_calls.view.take();
         *self = Children::default();
+        self.file_calls.view = view;
     }
 }
 
@@ -149,7 +182,7 @@ impl Process {
             bare_syscall(child, agent::routine("bare_syscall"), *number, arguments)?;
         }
         child.set_registers(to_kernel(registers, child.registers()?))?;
-        child.resume(0)?;
+        self.children.release(child)?;
         self.run_to_stop(false)?;
         self.children.settle()?;
         Ok(self.shared.control().result)
@@ -173,8 +206,7 @@ impl Process {
             self.syscall(libc::SYS_rt_sigprocmask, &[libc::SIG_SETMASK as u64, NO_SIGNALS, 0, 8])?;
             return Ok(Err(errno));
         }
-        self.children.adopt(self.tracee);
-        self.tracee.resume(0)?;
+        self.children.release(self.tracee)?;
         loop {
             let (tracee, event) = Tracee::wait_any()?;
             self.children.serve(tracee, event);

@@ -19,12 +19,9 @@ use crate::sys::abi::quick_calls::REALTIME_START;
 
 impl Machine {
     pub(super) fn file_call(&mut self, mut call: Call, footprint: Footprint) -> Result<Done> {
-        if let Some(done) = self.open_thread_file(call)? {
-            return Ok(done);
-        }
         let [first, second, third, fourth, ..] = call.arguments;
         let waits = ask_without_waiting(&mut call);
-        let result = self.pass_noting_files(call)?;
+        let result = self.pass(call)?;
         if waits && matches!(-result as i32, EAGAIN | EACCES) {
             self.state.world.descriptors.reach_outside |= !self.is_temporary(first);
             return Ok(self.block_and_retry(
@@ -85,7 +82,8 @@ impl Machine {
             SYS_copy_file_range => self.note_written(third),
             _ => {}
         }
-        if footprint >= Footprint::Shared {
+        // Closing any descriptor may release a lock.
+        if footprint >= Footprint::Shared || call.number == SYS_close && self.state.entangled {
             self.after_kernel_change()?;
         }
         Ok(Done::Returns(result))
@@ -93,15 +91,17 @@ impl Machine {
 
     fn kind_of_opened(&mut self, call: Call, descriptor: i64) -> Kind {
         let Some((path, flags)) = table::opened_path(call) else { return Kind::Other };
-        if matches!(&self.read_string(path)[..], b"/dev/urandom" | b"/dev/random") {
+        let path = self.read_string(path);
+        if matches!(&path[..], b"/dev/urandom" | b"/dev/random") {
             return Kind::Random;
+        } else if self.scratch.view.borrow().stores(&path) {
+            return Kind::Other;
         }
         let link = self.process.tracee().descriptor_path(descriptor as u64);
         let Ok(metadata) = std::fs::metadata(&link) else { return Kind::Other };
         if metadata.file_type().is_fifo() {
             self.state.entangled = true;
-            self.state.world.descriptors.reach_outside |=
-                !self.scratch.holds(&self.read_string(path));
+            self.state.world.descriptors.reach_outside |= !self.is_temporary(descriptor as u64);
             return Kind::Other;
         }
         if table::is_read_only(flags) {
@@ -116,7 +116,7 @@ impl Machine {
         Kind::Temporary
     }
 
-    /// Whether a descriptor's file is in the temporary folder.
+    /// Whether a descriptor's file is in the temporary folder, or is a private copy.
     fn is_temporary(&self, descriptor: u64) -> bool {
         let file = std::fs::read_link(self.process.tracee().descriptor_path(descriptor));
         file.is_ok_and(|file| self.scratch.holds(file.as_os_str().as_encoded_bytes()))
@@ -172,16 +172,21 @@ impl Machine {
     }
 
     fn note_binding(&mut self, call: Call) -> Result<()> {
-        const LONGEST_ADDRESS: u32 = 128;
         let asked = self.read_endpoint(call.arguments[1], call.arguments[2])?;
         // Anyone can connect to an endpoint that is known in advance.
         let is_public = asked.iter().any(|byte| *byte != 0) && !self.scratch.holds(&asked);
         self.shares_machine |= is_public;
         self.state.world.descriptors.reach_outside |= is_public;
+        self.note_bound(call.arguments[0])
+    }
+
+    /// Records the address that a socket has been bound to.
+    pub(super) fn note_bound(&mut self, socket: u64) -> Result<()> {
+        const LONGEST_ADDRESS: u32 = 128;
         let (len_at, address_at) = (SCRATCH, SCRATCH + 8);
         self.process.shared.bytes(address_at, LONGEST_ADDRESS as usize).fill(0);
         self.process.shared.write(len_at, &LONGEST_ADDRESS.to_le_bytes());
-        self.process.syscall(SYS_getsockname, &[call.arguments[0], address_at, len_at])?;
+        self.process.syscall(SYS_getsockname, &[socket, address_at, len_at])?;
         let endpoint = endpoint(self.process.shared.bytes(address_at, LONGEST_ADDRESS as usize));
         self.state.world.descriptors.bound.push(endpoint);
         Ok(())

@@ -8,7 +8,8 @@ mod futex;
 mod injection;
 mod injection_streams;
 mod memory;
-mod paths;
+mod private_changes;
+mod private_files;
 mod processes;
 mod signals;
 mod splice;
@@ -19,6 +20,7 @@ mod transfers;
 mod waits;
 
 use libc::c_long;
+pub use private_changes::Effect;
 use table::Footprint;
 pub(super) use table::{flags_of_calls, step_kind};
 pub(super) use transfers::append_output;
@@ -135,6 +137,11 @@ impl Machine {
         }
         self.process.tainted |= matches!(footprint, Footprint::Process | Footprint::Unknown);
         self.scratch.prepare_for(footprint >= Footprint::Shared)?;
+        self.process.children.share_view(&self.scratch.view);
+        self.call_in_view(call, footprint)
+    }
+
+    fn carry_out(&mut self, call: Call, footprint: Footprint) -> Result<Done> {
         match (emulation(call.number), call.number) {
             (Some(emulate), _) => emulate(self, call),
             (_, number) if table::is_uncontrollable(number) => {

@@ -1,0 +1,70 @@
+/* Ways of using files, each after a race. The first argument names one. */
+#include "../subject.h"
+
+#include <sys/inotify.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static atomic_int count;
+
+static void add(void) { count++; }
+
+static void add_badly(void) { count = count + 1; }
+
+static void put(const char *path, int flags, const char *text) {
+    int file = open(path, O_WRONLY | O_CREAT | flags, 0644);
+    CHECK(write(file, text, strlen(text)) == (long)strlen(text) && close(file) == 0);
+}
+
+static long size_of(const char *path) {
+    struct stat status;
+    CHECK(stat(path, &status) == 0);
+    return status.st_size;
+}
+
+int main(int argc, char **argv) {
+    char text[64] = "";
+    int early = open("data", O_RDONLY), twin = dup(early);
+    const char *mapped = mmap(NULL, 4, PROT_READ, MAP_SHARED, early, 0);
+    race(strcmp(argv[1], "result") ? add : add_badly, add);
+    if (!strcmp(argv[1], "log")) {
+        put("log", O_APPEND, "ran\n");
+        CHECK(size_of("log") == 8);
+    } else if (!strcmp(argv[1], "journal")) {
+        CHECK(read(open("log", O_RDONLY), text, sizeof text) == 4);
+        put("log", O_APPEND, "ran\n");
+    } else if (!strcmp(argv[1], "result")) {
+        put("result", O_EXCL, count == 2 ? "right" : "wrong");
+        CHECK(count == 2);
+    } else if (!strcmp(argv[1], "early-reader")) {
+        CHECK(mapped[0] == 'o' && read(early, text, 1) == 1);
+        put("data", 0, "new");
+        CHECK(mapped[0] == 'n' && read(twin, text, 1) == 1 && read(early, text + 1, 1) == 1);
+        CHECK(!strcmp(text, "ew"));
+    } else if (!strcmp(argv[1], "one-byte")) {
+        int file = open("data", O_RDWR);
+        CHECK(pread(file, text, 1, 5000000) == 1 && text[0] != '!' && pwrite(file, "!", 1, 5000000) == 1);
+    } else if (!strcmp(argv[1], "many")) {
+        for (int index = 0; index < 2 * atoi(argv[2]); index++) {
+            sprintf(text, "file-%d", index % atoi(argv[2]));
+            CHECK(index < atoi(argv[2]) ? close(creat(text, 0644)) == 0 : unlink(text) == 0);
+        }
+    } else if (!strcmp(argv[1], "watch")) {
+        CHECK(inotify_add_watch(inotify_init(), ".", IN_CREATE) >= 0);
+        put("new", O_EXCL, "text");
+    } else if (!strcmp(argv[1], "slow-move")) {
+        /* It tells the test through one FIFO that it has begun, and hears through another. */
+        put("moved", O_EXCL, "old\n");
+        CHECK(unlink("data") == 0);
+        put("begun", 0, "x");
+        CHECK(read(open("go-on", O_RDWR), text, 1) == 1);
+    } else {
+        /* Every byte of the user's is in some file at every moment of a native run. */
+        CHECK(!strcmp(argv[1], "reorganise") && read(early, text, sizeof text) == 4);
+        put("copy", O_EXCL, text);
+        CHECK(unlink("data") == 0 && rename("log.1", "log.2") == 0 && rename("log", "log.1") == 0);
+        put("log", O_EXCL, "fresh\n");
+        CHECK(mkdir("archive", 0755) == 0 && rename("folder", "archive/folder") == 0);
+        put("edited", O_TRUNC, "edited\nand more\n");
+    }
+}
