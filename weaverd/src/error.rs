@@ -44,6 +44,10 @@ pub enum Error {
         "the program took another path when it was restarted. Make what it does before the search independent of outside files, servers and processes"
     )]
     Unrestartable,
+    #[error(
+        "cannot keep private copies of the program's files: {0}. Make room in TMPDIR, or set it to another folder"
+    )]
+    PrivateFiles(io::Error),
     #[error("{0}")]
     Directed(String),
     #[error("{0}")]

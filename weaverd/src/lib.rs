@@ -9,6 +9,7 @@ pub mod directed;
 pub mod engine;
 mod error;
 pub mod explain;
+mod files;
 pub mod memory_model;
 mod model;
 mod process;

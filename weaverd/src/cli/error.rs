@@ -14,6 +14,8 @@ pub(super) type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error(transparent)]
+    Files(#[from] crate::files::Uncommitted),
+    #[error(transparent)]
     Engine(#[from] engine::Error),
     #[error(transparent)]
     Load(#[from] LoadError),

@@ -75,7 +75,8 @@ impl Job {
         let seed = replayed.or(self.flags.seed).unwrap_or(DEFAULT_SEED);
         let (libtest, whole_program) = (self.libtest, self.whole_program);
         let suppressions = self.suppressions();
-        Launch { program, args, env, directory, seed, libtest, whole_program, suppressions }
+        let files = Default::default();
+        Launch { program, args, env, directory, seed, libtest, whole_program, suppressions, files }
     }
 
     fn suppressions(&self) -> Option<PathBuf> {

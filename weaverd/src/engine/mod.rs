@@ -23,6 +23,7 @@ mod tasks;
 mod visit;
 mod weak_choices;
 
+pub(crate) use calls::Effect;
 pub(crate) use driver::Scheduled;
 pub use driver::{Answer, Driver, Execution, Outcome};
 pub use machine::{Machine, Status};

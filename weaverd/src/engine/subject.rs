@@ -44,6 +44,8 @@ pub struct Launch {
     pub whole_program: bool,
     /// The file of data races to excuse, as an absolute path.
     pub suppressions: Option<PathBuf>,
+    /// What its jobs share of their files.
+    pub files: crate::files::Ledger,
 }
 
 /// Why [`Subject::advance`] returned.
@@ -70,7 +72,7 @@ pub struct Subject {
     /// The process whose id the subject knows as its own.
     first: Option<Rc<Zygote>>,
     /// Whether the machine has moved on from where the next execution starts.
-    spent: bool,
+    pub(super) spent: bool,
     /// The results of the searches so far, and how many tells the caller has had.
     pub(crate) results: Vec<Vec<u8>>,
     told: usize,
@@ -90,7 +92,7 @@ impl Subject {
         let unreadable = |source| Error::Unreadable { path: launch.program.clone(), source };
         let program = std::path::absolute(&launch.program).map_err(unreadable)?;
         let image = Image::open(&program)?;
-        let (pinned, scratch) = (core.pin(), Scratch::new()?);
+        let (pinned, scratch) = (core.pin(), Scratch::new(&launch.files)?);
         let mut command = Command::new(&program);
         command.args(&launch.args).envs(launch.env.iter().cloned());
         // A backtrace would make failing executions slow, and their steps depend on the shell.
@@ -190,6 +192,7 @@ impl Subject {
                     return Ok(Pause::Told(message));
                 }
                 Halt::Search(_, options) => {
+                    self.machine.scratch.set_up_repeats = self.machine.state.entangled;
                     return self.checkpoint().map(|()| Pause::Search(options));
                 }
                 Halt::Spawn => return self.start_searching().map(|()| Pause::Spawn),
@@ -314,6 +317,7 @@ impl Subject {
                 Halt::Entangling => self.take_snapshot()?,
                 Halt::Search(..) if self.machine.state.searches < self.results.len() => {
                     let result = &self.results[self.machine.state.searches];
+                    self.machine.scratch.pass_search(self.machine.state.searches)?;
                     self.machine.state.searches += 1;
                     self.machine.answer_search(result.len() as u64, result);
                 }
@@ -383,6 +387,7 @@ impl Subject {
     fn finish(&mut self, outcome: Outcome) -> Result<Execution> {
         let machine = &mut self.machine;
         machine.process.set_deadline(None);
+        machine.end_execution_of_files(&outcome)?;
         machine.update_readiness(&|_| true);
         let mut trace = std::mem::take(&mut machine.recorder.trace);
         machine.recorder.has_checked_deeply |= machine.recorder.steps > trace.steps.len() as u64;

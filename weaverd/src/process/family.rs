@@ -169,8 +169,7 @@ impl Process {
     /// Lets the process run on by itself, as one of the children that are not controlled.
     pub fn release(&mut self) -> Result<()> {
         self.alive = false;
-        self.children.adopt(self.tracee);
-        Ok(self.tracee.resume(0)?)
+        self.children.release(self.tracee)
     }
 
     /// What the process has mapped with `MAP_SHARED`, apart from the shared block.

@@ -103,6 +103,22 @@ impl Tracee {
         self.wait().map(drop)
     }
 
+    /// Continues it up to the next start or end of a system call, delivering `signal` unless that is 0.
+    pub fn resume_through_syscalls(self, signal: c_int) -> nix::Result<()> {
+        self.request(libc::PTRACE_SYSCALL as _, 0, signal as u64)
+    }
+
+    /// Its next event, if that is ready.
+    pub fn poll(self) -> nix::Result<Option<Event>> {
+        Ok(wait_for(self.pid(), libc::WNOHANG)?.map(|(_, event)| event))
+    }
+
+    /// Sends a signal to this very thread, unless it has died.
+    pub fn send(self, signal: c_int) {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::syscall(libc::SYS_tkill, self.pid(), signal) };
+    }
+
     pub fn set_fs_base(self, base: u64) -> nix::Result<()> {
         self.request(libc::PTRACE_POKEUSER as _, offset_of!(user_regs_struct, fs_base), base)
     }

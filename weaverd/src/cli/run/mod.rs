@@ -13,7 +13,7 @@ use weaver::protocol::{SearchRequest, decode, encode};
 
 pub(super) use self::search_index::SearchIndex;
 use super::{Error, Job, Result, say};
-use crate::engine::{Execution, Outcome, Pause, Subject, interrupted};
+use crate::engine::{Effect, Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
 use crate::replay::Token;
 use crate::report::{Covered, Finding, Record, Status, count};
@@ -69,8 +69,17 @@ impl<'j> Run<'j> {
     pub fn advance(&mut self) -> Result<Next> {
         loop {
             let (request, whole_program) = match self.subject.advance()? {
-                Pause::Told(answer) => return Ok(Next::Told(answer)),
-                Pause::Ended(execution) => return self.end(&execution),
+                Pause::Told(answer) => {
+                    return self
+                        .settle_files(false, Effect::SeenOutside)
+                        .map(|()| Next::Told(answer));
+                }
+                Pause::Ended(execution) => {
+                    let next = self.end(&execution)?;
+                    // An untraced copy makes these changes for itself.
+                    let effect = if self.job.served { Effect::Discarded } else { Effect::Real };
+                    return self.settle_files(false, effect).map(|()| next);
+                }
                 Pause::Spawn => (SearchRequest::default(), true),
                 Pause::Search(request) => (decode(&request)?, false),
             };
@@ -82,6 +91,12 @@ impl<'j> Run<'j> {
                 (self.record.status, self.found) = (Status::Pass, None);
             }
             let result = self.search(&request, whole_program)?;
+            let effect = match request.kind.trial() {
+                Some(_) => Effect::Discarded,
+                None if last || interrupted() => Effect::Real,
+                None => Effect::SeenByProgram,
+            };
+            self.settle_files(result.failure.is_some(), effect)?;
             if interrupted() {
                 return if self.found.is_some() {
                     Ok(Next::Ended)
@@ -96,6 +111,20 @@ impl<'j> Run<'j> {
             self.resumed = Instant::now();
             self.subject.conclude(encode(&result).as_bytes());
         }
+    }
+
+    /// Deals with the changes to files of the search, or of the program, that has just ended.
+    fn settle_files(&mut self, failed: bool, effect: Effect) -> Result<()> {
+        let token = self.record.finding().and_then(|finding| finding.token.as_ref());
+        let reported = token.filter(|_| failed).map(|token| &token.schedule);
+        match self.subject.settle_files(reported, effect)? {
+            Some(trouble) if trouble.is_error() && self.found.is_none() => {
+                return Err(trouble.into());
+            }
+            Some(trouble) => self.record.notes.push(format!("Note that {trouble}.")),
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn into_record(mut self) -> Record {
