@@ -1,5 +1,6 @@
 //! The agent's image, linked for its fixed address.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
@@ -15,7 +16,7 @@ static ELF: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "
 /// The agent's bytes and the addresses of its routines.
 pub struct Agent {
     pub image: Vec<u8>,
-    routines: FxHashMap<&'static str, u64>,
+    routines: FxHashMap<&'static str, Range<u64>>,
 }
 
 static LINKED: LazyLock<Agent> = LazyLock::new(|| {
@@ -34,7 +35,8 @@ static LINKED: LazyLock<Agent> = LazyLock::new(|| {
         place(address, &AGENT.wrapping_add_signed(relocation.addend()).to_le_bytes());
     }
     let routine = |symbol: object::Symbol<'static, '_>| {
-        Some((symbol.name().ok()?.strip_prefix("weaver_")?, AGENT + symbol.address()))
+        let code = symbol.address()..symbol.address() + symbol.size();
+        Some((symbol.name().ok()?.strip_prefix("weaver_")?, code))
     };
     Agent { image, routines: elf.symbols().filter_map(routine).collect() }
 });
@@ -47,5 +49,11 @@ impl Agent {
 
 /// The address of the routine `weaver_<name>`.
 pub fn routine(name: &str) -> u64 {
-    LINKED.routines[name]
+    AGENT + LINKED.routines[name].start
+}
+
+/// The code of a routine that is made to be copied.
+pub fn routine_code(name: &str) -> &'static [u8] {
+    let code = &LINKED.routines[name];
+    &LINKED.image[code.start as usize..code.end as usize]
 }

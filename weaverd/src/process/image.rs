@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
-use object::read::elf::ProgramHeader;
+use object::read::elf::{Dyn, ProgramHeader};
 use object::{Architecture, Object, ObjectSymbol, elf};
 
 use super::agent;
@@ -13,7 +13,7 @@ use crate::address::Module;
 use crate::error::{Error, Result};
 use crate::semantics::Elf;
 use crate::semantics::executors::Executors;
-use crate::semantics::roles::Roles;
+use crate::semantics::roles::{Function, Library, Roles};
 use crate::sys::abi::layout::PAGE;
 use crate::sys::map_file;
 
@@ -31,6 +31,7 @@ pub struct Image {
     pub position_independent: bool,
     /// The dynamic loader that it asks for.
     pub interpreter: Option<PathBuf>,
+    pub library: Library,
     roles: OnceLock<Roles>,
     executors: OnceLock<Executors>,
 }
@@ -45,7 +46,7 @@ impl Image {
             Err(_) => return Err(Error::NotElf(path.into())),
         };
         let (mut span, mut code, mut constant) = (None::<Range<u64>>, Vec::new(), Vec::new());
-        let mut interpreter = None;
+        let (mut interpreter, mut is_shared) = (None, false);
         let endian = elf.endian();
         for header in elf.elf_program_headers() {
             let start = header.p_vaddr(endian);
@@ -60,6 +61,10 @@ impl Image {
             if kind == elf::PT_GNU_RELRO || kind == elf::PT_LOAD && flags & elf::PF_W != elf::PF_W {
                 constant.push(range);
             }
+            if let Ok(Some(entries)) = header.dynamic(endian, &*bytes) {
+                let is_link = |tag| tag == elf::DT_NEEDED || tag == elf::DT_SONAME;
+                is_shared = elf.entry() == 0 || entries.iter().any(|it| is_link(it.d_tag(endian)));
+            }
             if let Ok(Some(name)) = header.interpreter(endian, &*bytes) {
                 interpreter = Some(PathBuf::from(String::from_utf8_lossy(name).as_ref()));
             }
@@ -72,6 +77,7 @@ impl Image {
             entry: elf.entry(),
             position_independent: elf.kind() == object::ObjectKind::Dynamic,
             interpreter,
+            library: Library::of(path, is_shared),
             roles: OnceLock::new(),
             executors: OnceLock::new(),
             bytes,
@@ -82,43 +88,42 @@ impl Image {
         Elf::parse(&*self.bytes).expect("it parsed when it was opened")
     }
 
-    fn is_named(&self, prefixes: &[&str]) -> bool {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        prefixes.iter().any(|prefix| name.starts_with(prefix))
-    }
-
     pub fn is_libc(&self) -> bool {
-        self.is_named(&["libc.so", "libc-2"])
+        self.library == Library::Glibc
     }
 
-    /// Whether it is part of the C runtime, whose plain accesses are not the subject's concern.
+    /// Whether it is part of the C runtime.
     pub fn is_runtime(&self) -> bool {
-        self.is_libc() || self.is_named(&["ld-linux", "ld-2", "libgcc_s.so", "libm.so"])
+        !matches!(self.library, Library::Program | Library::StaticProgram)
     }
 
     pub fn roles(&self) -> &Roles {
-        self.roles.get_or_init(|| Roles::new(&self.elf(), self.is_runtime()))
+        self.roles.get_or_init(|| Roles::new(&self.elf(), self.library))
     }
 
     pub fn executors(&self) -> &Executors {
         self.executors.get_or_init(|| Executors::new(&self.elf()))
     }
 
-    /// The function that holds `address`, and whether it starts threads.
-    pub fn function(&self, address: u64) -> Option<(Range<u64>, bool)> {
-        let (function, _, code) = self.symbol(address)?;
-        Some((function.clone(), self.roles().spawners.are_named_in(function.start, code)))
-    }
-
     /// The extent, mangled name and code of the function that holds `address`.
     pub fn symbol(&self, address: u64) -> Option<(Range<u64>, &str, &[u8])> {
-        let (function, index) = self.roles().symbol(address)?;
-        let (segment, offset) =
-            self.code.iter().find(|(segment, _)| segment.contains(&function.start))?;
-        let start = offset.checked_add(function.start - segment.start)? as usize;
-        let code = self.bytes.get(start..)?.get(..(function.end - function.start) as usize)?;
-        let name = self.elf().symbol_by_index(index).and_then(|symbol| symbol.name());
-        Some((function, name.unwrap_or_default(), code))
+        let (range, name) = self.roles().symbol(&self.bytes, address)?;
+        Some((range.clone(), name, self.code(range)))
+    }
+
+    /// The function that holds `address`.
+    pub fn function(&self, address: u64) -> Function {
+        self.roles().function(&self.bytes, address)
+    }
+
+    /// The instructions in `range`, or none if the file lacks some.
+    pub fn code(&self, range: Range<u64>) -> &[u8] {
+        let segment = self.code.iter().find(|(segment, _)| segment.contains(&range.start));
+        let bytes = segment.and_then(|(segment, offset)| {
+            let start = offset.checked_add(range.start - segment.start)? as usize;
+            self.bytes.get(start..)?.get(..(range.end - range.start) as usize)
+        });
+        bytes.unwrap_or_default()
     }
 
     /// The bias under which the mapping of `offset` at `address` is one of its code segments.

@@ -1,263 +1,325 @@
-//! The functions of std and libc that are treated specially, recognised by symbol.
+//! What each function of an ELF file means for its steps.
 //!
-//! None of this is needed for a right verdict. It keeps the bookkeeping of thread start-up and
-//! join, which races harmlessly in every program, from multiplying the interleavings.
+//! Verdicts rest on these rules: whatever they leave out must be harmless, or a gap. So a rule
+//! applies only in the library that it is meant for, never to a name alone. A function is looked up
+//! when it is first translated, since reading every name would take longer than a small search.
 
 use std::ops::Range;
+use std::path::Path;
 
-use object::{Object, ObjectSymbol, SymbolFlags, SymbolIndex, elf};
-use rangemap::RangeMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+use object::read::elf::{SectionHeader, Sym};
+use object::{Object, ObjectSection, ObjectSymbol, elf};
 
-use super::Elf;
-use super::spawners::{Spawners, is_c_spawner, is_rust_spawner};
+use super::libc::{self, Span};
+use super::threads::{self, Build};
+use super::{Elf, names};
 
-/// What a call of a function means.
+/// Something that happens when a function is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// Until it returns, nothing is a step.
-    Muted,
+    Mute,
+    /// The same, except for its first atomic operation.
+    MuteButOneAtomic,
     /// `pthread_join`: muted, and ordered after the exit of the thread in its first argument.
     Join,
-    /// Waits, but may return this at once.
+    /// `std::thread::park`, which shares its token with `std::thread::scope`.
+    Park,
+    /// Its first atomic operation lowers the count of a scope's running threads.
+    LeaveScope,
+    /// It waits, but may return this at once.
     Wait(u8),
-    /// Reads `rdx` bytes at `rsi` and writes them at `rdi`.
+    /// `memcpy` or `memmove`.
     Copy,
-    /// Writes `rdx` bytes at `rdi`.
+    /// `memset`.
     Fill,
-    /// Reads `rdx` bytes at `rdi` and at `rsi`.
-    Compare,
-    /// Reads a string at `rdi`.
-    Scan,
+    /// It touches this memory.
+    Touch(Span),
+    /// It looks up or changes an environment variable.
+    Environment { writes: bool },
+    /// It does something that is not seen.
+    Unseen(Blind),
+}
+
+/// Accesses that are not seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blind {
+    Allocator,
+    StringRoutine,
+    Instruction,
+    ParkToken,
+}
+
+impl Blind {
+    /// The gap, as a user reads it.
+    pub fn gap(self) -> &'static str {
+        match self {
+            Blind::Allocator => "std calls the program's global allocator unseen as threads start",
+            Blind::StringRoutine => "the program calls a string routine that Weaver does not know",
+            Blind::Instruction => "an instruction's memory operand could not be followed",
+            Blind::ParkToken => {
+                "a thread parks after a thread::scope, which may take or leave a token"
+            }
+        }
+    }
+}
+
+/// What a Rust function is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    None,
+    Entry(&'static [Entry]),
+    /// See [`Entry::Wait`].
+    Wait(u8),
+    /// `std::thread::scope`, whose calls of the next two are muted.
+    Scope,
+    /// An atomic load, as of the count of a scope's running threads.
+    ScopeCount,
+    /// What a scope sleeps in.
+    ScopeSleep,
 }
 
 /// Which instructions of a function's own body are steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     /// Every access to memory that threads could share.
-    Loud,
-    /// Atomics alone. The C runtime's loops depend on alignment, CPU and environment, so counting
-    /// their accesses would tie a schedule to one machine.
-    Quiet,
+    Program,
+    /// The same, in the C library, which never lends its locals.
+    Libc,
+    /// Writes alone. The maths library reads only its tables, and which depends on the CPU.
+    Results,
+    /// None, but atomics are logged. The loader's work falls to whichever thread needs it first, and
+    /// the unwinder touches only its own thread's stack.
+    Synchronisation,
     /// None.
     Silent,
-    /// `std::thread::scope`: loud, but the calls in which it waits for its threads are muted.
-    Scope,
 }
 
-/// The roles in one ELF file, by file address.
+/// The part that an ELF file plays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    /// A program, or a library that is no part of the C runtime.
+    Program,
+    /// A program that holds its C library.
+    StaticProgram,
+    Glibc,
+    /// musl, which is its own loader and has plain string routines.
+    Musl,
+    Maths,
+    /// The dynamic loader or the unwinder.
+    Support,
+}
+
+impl Library {
+    /// What the file at `path` is. `is_shared` if it has a `SONAME` or needs other files.
+    pub fn of(path: &Path, is_shared: bool) -> Library {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        match () {
+            () if is(&["ld-musl-"]) => Library::Musl,
+            () if !is_shared => Library::StaticProgram,
+            () if is(&["libc.so.", "libc-2.", "libpthread.so.", "libpthread-2."]) => Library::Glibc,
+            () if is(&["libm.so.", "libm-2."]) => Library::Maths,
+            () if is(&["ld-linux-", "ld-2.", "libgcc_s.so."]) => Library::Support,
+            () => Library::Program,
+        }
+    }
+
+    fn body(self) -> Body {
+        match self {
+            Library::Program | Library::StaticProgram => Body::Program,
+            Library::Glibc | Library::Musl => Body::Libc,
+            Library::Maths => Body::Results,
+            Library::Support => Body::Synchronisation,
+        }
+    }
+}
+
+/// A function, by file address.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// Empty if the file does not say.
+    pub range: Range<u64>,
+    pub role: Role,
+    pub body: Body,
+    /// Whether it is std's, in a program that was built without optimisation.
+    pub is_plain_std: bool,
+    /// Whether it could be a part of one of glibc's string routines.
+    pub may_be_string_routine: bool,
+}
+
+struct Symbol {
+    start: u64,
+    size: u32,
+    /// Where its name is in the file.
+    name: usize,
+    is_resolver: bool,
+}
+
+/// A section's address, and where it is in the file.
+type Section = (u64, Range<usize>);
+
+/// The functions of one ELF file, by file address.
 pub struct Roles {
-    pub entries: FxHashMap<u64, Entry>,
-    /// Entries that are the resolvers of indirect functions, rather than the functions.
-    pub resolvers: Vec<(u64, Entry)>,
-    /// What `std::thread::scope` calls to read its count of running threads.
-    pub loads: FxHashSet<u64>,
-    /// What it calls to sleep.
-    pub parks: FxHashSet<u64>,
-    bodies: RangeMap<u64, Body>,
-    usual: Body,
-    /// Every function, by address.
-    functions: Vec<(Range<u64>, SymbolIndex)>,
-    pub spawners: Spawners,
+    library: Library,
+    build: Build,
+    /// Ordered by address.
+    symbols: Vec<Symbol>,
+    /// `.eh_frame_hdr` and `.eh_frame`, which bound the functions that have no symbol.
+    unwinding: Option<[Section; 2]>,
+    /// The resolvers of string routines, each with the meaning of the routine that it picks.
+    pub resolvers: Vec<(u64, &'static [Entry])>,
+    /// The C library's `environ`.
+    pub environment: Option<u64>,
 }
-
-const MUTED_C: &[&str] = &[
-    "pthread_create",
-    "pthread_detach",
-    "pthread_getattr_np",
-    "__cxa_thread_atexit_impl",
-    "_Unwind_Find_FDE",
-    "dl_iterate_phdr",
-    "getenv",
-];
-
-/// Ends of paths, with angle brackets removed.
-const MUTED_RUST: &[&str] = &[
-    "::spawn_unchecked",
-    "::spawn_unchecked_",
-    "::make_handler",
-    "::drop_handler",
-    "::ChildSpawnHooks::run",
-    "::ThreadInit::init",
-    "::guard::key::enable",
-    "::increment_num_running_threads",
-];
-
-/// std's types whose destructors only count references.
-const MUTED_DROPS: &[&str] = &["JoinInner", "Packet", "ScopeData", "Thread", "Inner"];
 
 impl Roles {
-    pub fn new(elf: &Elf, runtime: bool) -> Roles {
-        let mut roles = Roles {
-            entries: FxHashMap::default(),
-            resolvers: Vec::new(),
-            loads: FxHashSet::default(),
-            parks: FxHashSet::default(),
-            bodies: RangeMap::new(),
-            usual: if runtime { Body::Quiet } else { Body::Loud },
-            functions: Vec::new(),
-            spawners: Spawners::default(),
-        };
-        let own = elf.symbols().map(|symbol| (symbol.index(), symbol));
-        for (index, symbol) in
-            own.chain(elf.dynamic_symbols().map(|symbol| (SymbolIndex(0), symbol)))
-        {
-            let (address, size) = (symbol.address(), symbol.size());
-            if symbol.kind() != object::SymbolKind::Text || address == 0 || size == 0 {
-                continue;
-            }
-            let Ok(name) = symbol.name() else { continue };
-            if !runtime {
-                roles.functions.push((address..address.saturating_add(size), index));
-            }
-            if is_c_spawner(name) {
-                roles.spawners.add(address);
-            }
-            let (entry, body) = if name.starts_with("_ZN") || name.starts_with("_R") {
-                roles.of_rust(name, address)
-            } else {
-                of_c(name)
-            };
-            let indirect = matches!(symbol.flags(),
-                SymbolFlags::Elf { st_info, .. } if st_info.st_type() == elf::STT_GNU_IFUNC);
-            match entry {
-                Some(entry) if indirect => roles.resolvers.push((address, entry)),
-                Some(entry) => drop(roles.entries.insert(address, entry)),
-                None => {}
-            }
-            if let Some(body) = body {
-                roles.bodies.insert(address..address.saturating_add(size).max(address), body);
-            }
+    pub fn new(elf: &Elf, library: Library) -> Roles {
+        let (endian, file) = (elf.endian(), elf.data());
+        let (mut symbols, mut build) = (Vec::new(), Build::default());
+        let (full, dynamic) = (elf.elf_symbol_table(), elf.elf_dynamic_symbol_table());
+        let table = if full.is_empty() { dynamic } else { full };
+        if let Ok(header) = elf.elf_section_table().section(table.string_section()) {
+            let names = header.sh_offset(endian) as usize;
+            build = Build::of(header.data(endian, file).unwrap_or_default());
+            let functions = table.iter().filter(|symbol| {
+                matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
+                    && symbol.st_value(endian) != 0
+            });
+            symbols.extend(functions.map(|symbol| Symbol {
+                start: symbol.st_value(endian),
+                size: symbol.st_size(endian) as u32,
+                name: names.saturating_add(symbol.st_name(endian) as usize),
+                is_resolver: symbol.st_type() == elf::STT_GNU_IFUNC,
+            }));
         }
-        roles.functions.sort_unstable_by_key(|(function, index)| (function.start, index.0));
-        roles.spawners.add_references(elf);
+        symbols.sort_unstable_by_key(|symbol| symbol.start);
+        let section = |name| {
+            let section = elf.section_by_name(name)?;
+            let (start, len) = section.file_range()?;
+            Some((section.address(), start as usize..start.checked_add(len)? as usize))
+        };
+        let unwinding = section(".eh_frame_hdr").zip(section(".eh_frame")).map(Into::into);
+        let mut roles =
+            Roles { library, build, symbols, unwinding, resolvers: Vec::new(), environment: None };
+        if roles.holds_libc() {
+            let resolvers = roles.symbols.iter().filter(|symbol| symbol.is_resolver);
+            roles.resolvers = resolvers
+                .filter_map(|symbol| Some((symbol.start, libc::string_routine(symbol.name(file))?)))
+                .collect();
+            // Of the names of one resolver, a known one wins.
+            roles
+                .resolvers
+                .sort_by_key(|(at, entries)| (*at, matches!(entries, [Entry::Unseen(_)])));
+            roles.resolvers.dedup_by_key(|(at, _)| *at);
+            // A static program may have resolvers of its own.
+            roles.resolvers.retain(|(_, entries)| {
+                library == Library::Glibc || !matches!(entries, [Entry::Unseen(_)])
+            });
+            let mut all = elf.dynamic_symbols().chain(elf.symbols());
+            let environ = all.find(|it| it.is_definition() && it.name() == Ok("__environ"));
+            roles.environment = environ.map(|symbol| symbol.address());
+        }
         roles
     }
 
-    /// The function that holds `address`.
-    pub fn function(&self, address: u64) -> Option<Range<u64>> {
-        self.symbol(address).map(|(function, _)| function)
+    fn holds_libc(&self) -> bool {
+        matches!(self.library, Library::Glibc | Library::Musl | Library::StaticProgram)
     }
 
-    /// The same, with its place in the symbol table.
-    pub fn symbol(&self, address: u64) -> Option<(Range<u64>, SymbolIndex)> {
-        let after = self.functions.partition_point(|(function, _)| function.start <= address);
-        self.functions[..after].last().filter(|(function, _)| function.contains(&address)).cloned()
+    /// The function that holds `address`, in the `file` that these roles were read from.
+    pub fn function(&self, file: &[u8], address: u64) -> Function {
+        let (body, role) = (self.library.body(), Role::None);
+        let (aliases, is_glibc) = (self.aliases(address), self.library == Library::Glibc);
+        let Some(range) = aliases.iter().map(Symbol::range).find(|it| it.contains(&address)) else {
+            let range = self.unwound_range(file, address).unwrap_or_default();
+            return Function {
+                range,
+                role,
+                body,
+                is_plain_std: false,
+                may_be_string_routine: is_glibc,
+            };
+        };
+        let is_std = |symbol: &Symbol| names::is_in_std(symbol.name(file));
+        let is_plain_std = self.build.is_unoptimised && aliases.iter().all(is_std);
+        let mut roles = aliases.iter().map(|symbol| self.role(file, symbol));
+        let role = roles.find(|role| *role != Role::None).unwrap_or(role);
+        let is_silent = aliases.iter().any(|symbol| self.is_life_cycle(file, symbol));
+        let body = if is_silent { Body::Silent } else { body };
+        let may_be_string_routine = is_glibc
+            || self.library == Library::StaticProgram
+                && aliases.iter().any(|symbol| libc::is_string_variant(symbol.name(file)));
+        Function { range, role, body, is_plain_std, may_be_string_routine }
     }
 
-    pub fn body(&self, address: u64) -> Body {
-        self.bodies.get(&address).copied().unwrap_or(self.usual)
+    /// The extent and name of the function that holds `address`.
+    pub fn symbol<'a>(&self, file: &'a [u8], address: u64) -> Option<(Range<u64>, &'a str)> {
+        let symbol = self.aliases(address).iter().find(|it| it.range().contains(&address))?;
+        Some((symbol.range(), symbol.name(file)))
     }
 
-    fn of_rust(&mut self, mangled: &str, address: u64) -> (Option<Entry>, Option<Body>) {
-        if mangled.contains("6atomic") && mangled.contains("4load") {
-            self.loads.insert(address);
-        }
-        if mangled.contains("6weaver7session8unlogged") {
-            return (Some(Entry::Muted), None);
-        }
-        if let Some(result) = super::atomics::spurious_result(mangled) {
-            return (Some(Entry::Wait(result)), None);
-        }
-        // Demangling every symbol would take longer than a small search.
-        if !mangled.contains("thread") && !mangled.contains("stack_overflow") {
-            return (None, None);
-        }
-        let name = format!("{:#}", rustc_demangle::demangle(mangled));
-        if is_thread_bookkeeping_drop(&name) {
-            return (Some(Entry::Muted), None);
-        }
-        let path = without_generics(&name);
-        if !path.starts_with("std::thread::") && !path.starts_with("std::sys::") {
-            return (None, None);
-        }
-        if is_rust_spawner(&path) {
-            self.spawners.add(address);
-        }
-        if path.ends_with("::park") {
-            self.parks.insert(address);
-        }
-        let muted =
-            path.ends_with("::JoinInner::join") || MUTED_RUST.iter().any(|end| path.ends_with(end));
-        (
-            muted.then_some(Entry::Muted),
-            (path == "std::thread::scoped::scope").then_some(Body::Scope),
-        )
+    /// The symbols that start last at or before `address`.
+    fn aliases(&self, address: u64) -> &[Symbol] {
+        let before = &self.symbols[..self.symbols.partition_point(|it| it.start <= address)];
+        before.chunk_by(|a, b| a.start == b.start).next_back().unwrap_or_default()
     }
-}
 
-fn of_c(name: &str) -> (Option<Entry>, Option<Body>) {
-    let bare = name.trim_start_matches('_');
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| bare.starts_with(prefix));
-    let entry = match name {
-        "memcpy" | "memmove" => Some(Entry::Copy),
-        "memset" => Some(Entry::Fill),
-        "memcmp" | "bcmp" => Some(Entry::Compare),
-        "strlen" => Some(Entry::Scan),
-        "pthread_cond_wait" | "pthread_cond_timedwait" | "pthread_cond_clockwait" => {
-            Some(Entry::Wait(0))
+    fn role(&self, file: &[u8], symbol: &Symbol) -> Role {
+        let name = symbol.name(file);
+        if name.starts_with("_ZN") || name.starts_with("_R") {
+            return threads::role(name, self.build);
         }
-        "pthread_join" => Some(Entry::Join),
-        _ => MUTED_C.contains(&name).then_some(Entry::Muted),
-    };
-    let is_string_routine = name.starts_with("__")
-        && starts(&["mem", "str", "stp", "rawmem", "wcs", "wmem"])
-        && ["_sse", "_ssse", "_avx", "_evex", "_erms"].iter().any(|tag| name.contains(tag));
-    let body = if matches!(name, "__call_tls_dtors" | "start_thread" | "__nptl_free_tcb") {
-        Some(Body::Silent)
-    } else if starts(&["pthread_", "sem_", "mtx_", "cnd_", "lll_"]) {
-        Some(Body::Loud)
-    } else {
-        is_string_routine.then_some(Body::Quiet)
-    };
-    (entry, body)
-}
+        // Lazy binding runs a resolver in whichever thread first needs it.
+        let is_bookkeeping = symbol.is_resolver && self.library != Library::Program
+            || name == libc::FRAME_SEARCH && self.library != Library::Program;
+        let is_libcs = self.holds_libc() && !self.is_own(file, symbol);
+        match libc::function(name.split('@').next().unwrap_or(name)) {
+            _ if is_bookkeeping => Role::Entry(&[Entry::Mute]),
+            entries @ [_, ..] if is_libcs => Role::Entry(entries),
+            _ => Role::None,
+        }
+    }
 
-/// `<a::B<T>>::c::<U>` and `a::B<T>::c` both become `a::B::c`.
-pub(super) fn without_generics(name: &str) -> String {
-    let mut depth = 0;
-    let keep = |c: &char| {
-        depth += i32::from(*c == '<') - i32::from(*c == '>' && depth > 0);
-        depth == 0 && *c != '>'
-    };
-    let path: String = name.strip_prefix('<').unwrap_or(name).chars().filter(keep).collect();
-    path.trim_end_matches("::").to_owned()
-}
+    /// Whether a function of a static program lacks the reserved name that libc's would also have.
+    fn is_own(&self, file: &[u8], symbol: &Symbol) -> bool {
+        self.library == Library::StaticProgram
+            && !self.aliases(symbol.start).iter().any(|alias| alias.name(file).starts_with("__"))
+    }
 
-fn is_thread_bookkeeping_drop(name: &str) -> bool {
-    let dropped = match name.strip_prefix("core::ptr::drop_in_place") {
-        Some(argument) => argument.trim_start_matches([':', '<']),
-        None if name.ends_with("::drop_slow") => name.trim_start_matches('<'),
-        None => return false,
-    };
-    let dropped = dropped.strip_prefix("alloc::sync::Arc<").unwrap_or(dropped);
-    let path = dropped.split(['<', '>', ',']).next().unwrap_or_default();
-    let last = path.rsplit("::").next().unwrap_or_default();
-    path.starts_with("std::thread::") && MUTED_DROPS.contains(&last)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_manglings_give_one_path() {
-        for name in
-            ["std::thread::JoinInner<T>::join", "<std::thread::JoinInner<Vec<u8>>>::join::<()>"]
+    /// Whether a function of a static program is where glibc starts or ends a thread.
+    fn is_life_cycle(&self, file: &[u8], symbol: &Symbol) -> bool {
+        const NEIGHBOURS: usize = 8;
+        if self.library != Library::StaticProgram || !libc::LIFE_CYCLE.contains(&symbol.name(file))
         {
-            assert_eq!(without_generics(name), "std::thread::JoinInner::join");
+            return false;
         }
+        // `start_thread` is no reserved name, but glibc's is in one file with `pthread_create`.
+        let later = &self.symbols[self.symbols.partition_point(|it| it.start <= symbol.start)..];
+        symbol.name(file).starts_with("__")
+            || later.iter().take(NEIGHBOURS).any(|it| it.name(file) == "__pthread_create_2_1")
     }
 
-    #[test]
-    fn only_stds_own_handles_are_bookkeeping() {
-        let drops =
-            |of: &str| is_thread_bookkeeping_drop(&format!("core::ptr::drop_in_place<{of}>"));
-        assert!(drops("alloc::sync::Arc<std::thread::lifecycle::Packet<bool>>"));
-        assert!(drops("std::thread::thread::Thread"));
-        assert!(!drops("pool::Worker<std::thread::thread::Thread>"));
-        assert!(!drops(
-            "std::thread::lifecycle::spawn_unchecked<app::main::{{closure}}>::{{closure}}"
-        ));
+    fn unwound_range(&self, file: &[u8], address: u64) -> Option<Range<u64>> {
+        let [(index_at, index), (frames_at, frames)] = self.unwinding.clone()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index_at).set_eh_frame(frames_at);
+        let index = EhFrameHdr::new(file.get(index)?, LittleEndian).parse(&bases, 8).ok()?;
+        let frames = EhFrame::new(file.get(frames)?, LittleEndian);
+        let table = index.table()?;
+        let entry =
+            table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
+        Some(entry.initial_address()..entry.end_address())
+    }
+}
+
+impl Symbol {
+    fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.size.into())
+    }
+
+    fn name<'a>(&self, file: &'a [u8]) -> &'a str {
+        let rest = file.get(self.name..).unwrap_or_default();
+        str::from_utf8(&rest[..memchr::memchr(0, rest).unwrap_or(0)]).unwrap_or_default()
     }
 }

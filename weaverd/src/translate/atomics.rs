@@ -132,7 +132,7 @@ impl Translator {
         (site.size, site.adds) = (size as u16, instruction.mnemonic() == Mnemonic::Xadd);
         site.atomic = Some((function, instruction.mnemonic() == Mnemonic::Cmpxchg));
         self.code.spill_rcx();
-        self.code.address_to_rcx(operand);
+        self.code.address_to_rcx(operand, false);
         self.code.call(self.code.routines.access, with_flags(step, ALWAYS));
         self.code.restore_rcx();
         // A loop of exchanges starts with a guess at the value, which orders nothing.

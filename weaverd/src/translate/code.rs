@@ -4,14 +4,28 @@
 
 use std::mem::offset_of;
 
-use iced_x86::{Code, Encoder, Instruction, MemoryOperand, Register};
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use crate::process::agent::routine;
-use crate::sys::abi::Control;
 use crate::sys::abi::layout::{CODE, CONTROL, JUMPS, SHADOW, STACK};
+use crate::sys::abi::{Context, Control};
 
 macro_rules! field {
     ($($name:ident).+) => { CONTROL + offset_of!(Control, $($name).+) as u64 };
+}
+
+/// A field of the control block, as an operand.
+macro_rules! slot {
+    ($($name:ident).+) => {{
+        let offset = std::mem::offset_of!(crate::sys::abi::Control, $($name).+);
+        iced_x86::MemoryOperand::with_displ(crate::sys::abi::layout::CONTROL + offset as u64, 8)
+    }};
+}
+pub(super) use slot;
+
+/// A byte of the room in which a stub takes a vector apart.
+pub fn vector_slot(offset: usize) -> MemoryOperand {
+    MemoryOperand::with_displ(field!(spilled_vector) + offset as u64, 8)
 }
 
 const STORE_RCX: &[u8] = &[0x48, 0x89, 0x0c, 0x25];
@@ -25,15 +39,18 @@ const LOOK_UP_BYTE: &[u8] = &[0x0f, 0xb6, 0x89];
 /// `lea ecx, [rcx + offset]`
 const LEA_ECX: &[u8] = &[0x8d, 0x89];
 const JRCXZ: u8 = 0xe3;
-const JNE: u8 = 0x75;
 pub const JMP_SHORT: u8 = 0xeb;
 pub const JMP: &[u8] = &[0xe9];
+pub const JB: &[u8] = &[0x0f, 0x82];
+pub const JE: &[u8] = &[0x0f, 0x84];
+pub const JNE_NEAR: &[u8] = &[0x0f, 0x85];
 pub const CALL: &[u8] = &[0xe8];
 
 /// The agent's routines that stubs call.
 pub struct Routines {
     pub access: u64,
     pub event: u64,
+    pub notice: u64,
     pub syscall: u64,
     pub site: u64,
     pub miss: u64,
@@ -46,6 +63,8 @@ pub struct Assembler {
     pub base: u64,
     pub bytes: Vec<u8>,
     pub routines: Routines,
+    /// Whether something could not be encoded. The code is then of no use.
+    pub has_failed: bool,
     encoder: Encoder,
 }
 
@@ -57,12 +76,42 @@ fn call_hash(returns_to: u64) -> u64 {
 #[must_use]
 pub struct Skip(usize);
 
+/// The same, for a target at any distance: the address of its displacement.
+#[must_use]
+pub struct FarSkip(u64);
+
+/// The operands of an instruction that has two.
+pub trait Operands {
+    fn with(self, code: Code) -> Result<Instruction, IcedError>;
+}
+
+macro_rules! operands {
+    ($(($first:ty, $second:ty))*) => {$(
+        impl Operands for ($first, $second) {
+            fn with(self, code: Code) -> Result<Instruction, IcedError> {
+                Instruction::with2(code, self.0, self.1)
+            }
+        }
+    )*};
+}
+
+operands! {
+    (Register, Register) (Register, MemoryOperand) (Register, i32)
+    (MemoryOperand, Register) (MemoryOperand, i32)
+}
+
 impl Assembler {
     pub fn new() -> Assembler {
-        let [access, event, syscall, site, miss, note, unmute] =
-            ["access", "event", "syscall", "site", "miss", "note", "unmute"].map(routine);
-        let routines = Routines { access, event, syscall, site, miss, note, unmute };
-        Assembler { base: CODE, bytes: Vec::new(), routines, encoder: Encoder::new(64) }
+        let [access, event, note, notice, syscall, site, miss, unmute] =
+            ["access", "event", "note", "notice", "syscall", "site", "miss", "unmute"].map(routine);
+        let routines = Routines { access, event, note, notice, syscall, site, miss, unmute };
+        Assembler {
+            base: CODE,
+            bytes: Vec::new(),
+            routines,
+            has_failed: false,
+            encoder: Encoder::new(64),
+        }
     }
 
     pub fn here(&self) -> u64 {
@@ -100,8 +149,29 @@ impl Assembler {
             i8::try_from(self.bytes.len() - from).expect("stubs are short") as u8;
     }
 
+    pub fn far_skip(&mut self, opcode: &[u8]) -> FarSkip {
+        FarSkip(self.branch(opcode, 0))
+    }
+
+    pub fn far_skip_if_rcx_is_zero(&mut self) -> FarSkip {
+        self.raw(&[JRCXZ, 2, JMP_SHORT, 5]);
+        self.far_skip(JMP)
+    }
+
+    pub fn land_far(&mut self, FarSkip(displacement): FarSkip) {
+        self.aim(displacement, self.here());
+    }
+
+    /// Sets the displacement of a branch that has yet to be committed.
+    pub fn aim(&mut self, displacement: u64, target: u64) {
+        let at = (displacement - self.base) as usize;
+        let distance = target.wrapping_sub(displacement + 4) as u32;
+        self.bytes[at..at + 4].copy_from_slice(&distance.to_le_bytes());
+    }
+
     /// Encodes an instruction, and says whether that was possible.
-    pub fn instruction(&mut self, instruction: &Instruction) -> bool {
+    #[must_use]
+    pub fn try_encode(&mut self, instruction: &Instruction) -> bool {
         let (here, len) = (self.here(), self.bytes.len());
         self.encoder.set_buffer(std::mem::take(&mut self.bytes));
         let encoded = self.encoder.encode(instruction, here).is_ok();
@@ -112,10 +182,23 @@ impl Assembler {
         encoded
     }
 
-    fn built(&mut self, instruction: Result<Instruction, iced_x86::IcedError>) {
-        if !instruction.is_ok_and(|instruction| self.instruction(&instruction)) {
-            self.trap();
-        }
+    pub fn encode(&mut self, instruction: &Instruction) {
+        self.has_failed |= !self.try_encode(instruction);
+    }
+
+    pub fn built(&mut self, instruction: Result<Instruction, IcedError>) {
+        self.has_failed |= !instruction.is_ok_and(|instruction| self.try_encode(&instruction));
+    }
+
+    pub fn one(&mut self, code: Code, operand: Register) {
+        self.built(Instruction::with1(code, operand));
+    }
+
+    pub fn two<A, B>(&mut self, code: Code, first: A, second: B)
+    where
+        (A, B): Operands,
+    {
+        self.built((first, second).with(code));
     }
 
     /// `ud2`
@@ -139,19 +222,81 @@ impl Assembler {
         self.built(Instruction::with2(Code::Mov_r64_rm64, Register::RCX, register));
     }
 
-    pub fn address_to_rcx(&mut self, operand: MemoryOperand) {
-        if operand.base == Register::None && operand.index == Register::None {
-            return self.set(Register::RCX, operand.displacement as u64);
+    /// Restores `rcx` if `operand` needs it.
+    pub fn restore_rcx_for(&mut self, operand: MemoryOperand) {
+        if [operand.base, operand.index].map(Register::full_register).contains(&Register::RCX) {
+            self.restore_rcx();
         }
-        self.built(Instruction::with2(Code::Lea_r64_m, Register::RCX, operand));
+    }
+
+    /// Computes the address of `operand`, without its segment, and perhaps adds the offset.
+    pub fn address_to_rcx(&mut self, mut operand: MemoryOperand, adds_offset: bool) {
+        use Register::{RAX, RCX};
+        operand.segment_prefix = Register::None;
+        if operand.base == Register::None && operand.index == Register::None {
+            self.set(RCX, operand.displacement as u64);
+        } else {
+            self.two(Code::Lea_r64_m, RCX, operand);
+        }
+        if adds_offset {
+            self.borrowing(RAX, |code| {
+                code.two(Code::Mov_r64_rm64, RAX, slot!(offset));
+                code.two(Code::Lea_r64_m, RCX, MemoryOperand::with_base_index(RCX, RAX));
+            });
+        }
+    }
+
+    pub fn multiply_rcx(&mut self, factor: u32) {
+        if factor > 1 {
+            let product = MemoryOperand::with_index_scale_displ_size(Register::RCX, factor, 0, 8);
+            self.two(Code::Lea_r64_m, Register::RCX, product);
+        }
+    }
+
+    /// Makes a multiple of `rcx` the offset of the next address.
+    pub fn set_offset(&mut self, scale: u32) {
+        self.multiply_rcx(scale);
+        self.two(Code::Mov_rm64_r64, slot!(offset), Register::RCX);
+    }
+
+    /// The base of the running thread's `fs`.
+    pub fn thread_pointer_to_rcx(&mut self) {
+        let base = offset_of!(Context, registers.fs_base) as i64;
+        self.two(Code::Mov_r64_rm64, Register::RCX, slot!(context));
+        self.two(
+            Code::Mov_r64_rm64,
+            Register::RCX,
+            MemoryOperand::with_base_displ(Register::RCX, base),
+        );
+    }
+
+    /// Keeps a register's value until the next step.
+    pub fn keep(&mut self, register: Register) {
+        self.two(Code::Mov_rm64_r64, slot!(offset), register);
+    }
+
+    pub fn kept_to_rcx(&mut self) {
+        self.two(Code::Mov_r64_rm64, Register::RCX, slot!(offset));
+    }
+
+    /// Copies a vector register to [`vector_slot`], with no newer extension than it needs.
+    pub fn store_vector(&mut self, vector: Register) {
+        let store = match (vector.size(), vector.number()) {
+            (16, ..16) => Code::Movups_xmmm128_xmm,
+            (32, ..16) => Code::VEX_Vmovups_ymmm256_ymm,
+            (16, _) => Code::EVEX_Vmovups_xmmm128_k1z_xmm,
+            (32, _) => Code::EVEX_Vmovups_ymmm256_k1z_ymm,
+            _ => Code::EVEX_Vmovups_zmmm512_k1z_zmm,
+        };
+        self.two(store, vector_slot(0), vector);
     }
 
     pub fn load_to_rcx(&mut self, mut operand: MemoryOperand) {
         if operand.base == Register::None
             && operand.index == Register::None
-            && operand.displacement >= 1 << 31
+            && i32::try_from(operand.displacement).is_err()
         {
-            self.address_to_rcx(operand);
+            self.address_to_rcx(operand, false);
             operand = MemoryOperand::with_base(Register::RCX);
         }
         self.built(Instruction::with2(Code::Mov_r64_rm64, Register::RCX, operand));
@@ -257,7 +402,7 @@ impl Assembler {
         self.with_u32(&[0x8a, 0x0c, 0x25], field!(pace.orderings)); // mov cl, [..]
         self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings) + 1); // mov [..], cl
         self.restore_rcx();
-        self.address_to_rcx(MemoryOperand::with_base_displ(index, 1));
+        self.address_to_rcx(MemoryOperand::with_base_displ(index, 1), false);
         self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings)); // mov [..], cl
         self.restore_rcx();
     }
@@ -277,20 +422,6 @@ impl Assembler {
         self.call(self.routines.site, site);
         self.land(running);
         self.restore_rcx();
-    }
-
-    /// Mutes the function just entered. The flags are dead there.
-    pub fn mute(&mut self) {
-        self.with_u32(&[0x48, 0x83, 0x3c, 0x25], field!(pace.muted)); // cmp qword [..], 0
-        self.raw(&[0]);
-        let muted = self.skip(JNE);
-        self.with_u32(STORE_RSP, field!(pace.muted));
-
-        self.spill_rcx();
-        self.with_u32(LOAD_ECX, field!(pace.fuel));
-        self.with_u32(STORE_ECX, field!(pace.saved_fuel));
-        self.restore_rcx();
-        self.land(muted);
     }
 
     /// Pushes an original return address, so that the subject's stacks unwind as usual.

@@ -1,13 +1,14 @@
 //! The translation of one instruction: its steps, and then its effect.
 
-use iced_x86::{Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::code::{CALL, JMP, JMP_SHORT};
-use super::steps::{ALWAYS, Access, OWN_STAGE, PROBE_STAGE};
+use super::functions::Function;
+use super::steps::{ALWAYS, Access, OWN_STAGE, PROBE_STAGE, operand_of};
 use super::{SiteKind, Translator};
 use crate::process::agent::routine;
 use crate::process::{Loaded, Process};
-use crate::semantics::roles::Body;
+use crate::semantics::roles::{Body, Library, Role};
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{AGENT, AGENT_END};
 
@@ -17,19 +18,18 @@ impl Translator {
         &mut self,
         process: &mut Process,
         module: Option<&Loaded>,
+        function: &Function,
         instruction: &Instruction,
         bytes: &[u8],
     ) -> bool {
         let pc = instruction.ip();
-        let roles = module.map(|module| (module.image.roles(), pc.wrapping_sub(module.bias)));
-        let body = roles.map_or(Body::Loud, |(roles, address)| roles.body(address));
         let flow = instruction.flow_control();
         let target = instruction.near_branch_target();
         let loops = match flow {
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => target <= pc,
             _ => flow == FlowControl::IndirectBranch,
         };
-        let mut burns_fuel = loops && matches!(body, Body::Loud | Body::Scope);
+        let mut burns_fuel = loops && matches!(function.body, Body::Program | Body::Libc);
         if self.probes.contains(&pc) {
             // A tick starts the instruction again, and the probe must not be hit twice.
             if std::mem::take(&mut burns_fuel) {
@@ -41,25 +41,34 @@ impl Translator {
         if module.is_some_and(|m| m.image.executors().hooks.contains_key(&(pc - m.bias))) {
             self.emit_hook(pc, SiteKind::Hook);
         }
-        let entry = roles.and_then(|(roles, address)| roles.entries.get(&address));
-        if let Some(entry) = entry.or_else(|| self.resolved.get(&pc)) {
-            self.emit_entry(pc, *entry);
+        if let Some(module) = module {
+            self.emit_entries(module, function, pc);
         }
         if burns_fuel {
             self.emit_fuel(pc);
+        }
+        if Translator::is_repeated(instruction)
+            && matches!(function.body, Body::Program | Body::Libc)
+        {
+            self.emit_repeated(instruction, bytes, function.body == Body::Libc);
+            return true;
         }
         let reads_table = self.reads_jump_table(process, module, instruction);
         self.emit_ordering(module, instruction, reads_table);
         if !reads_table && self.emit_atomic(module, instruction, bytes) {
             return true;
         }
-        if body != Body::Silent && !reads_table {
-            self.emit_accesses(module, instruction, body == Body::Quiet);
+        if !reads_table {
+            self.emit_accesses(module, function, instruction);
         }
 
         match (flow, instruction.mnemonic()) {
             (_, Mnemonic::Syscall) => self.emit_syscall(instruction),
             (_, Mnemonic::Pause) => self.emit_event(pc, SiteKind::Pause, OWN_STAGE, ALWAYS),
+            _ if !can_be_followed(instruction) => {
+                self.code.has_failed = true;
+                return false;
+            }
             // The fault handler emulates or refuses these.
             (
                 _,
@@ -69,8 +78,7 @@ impl Translator {
                 | Mnemonic::Rdseed
                 | Mnemonic::Int
                 | Mnemonic::Sysenter
-                | Mnemonic::Xbegin
-                | Mnemonic::INVALID,
+                | Mnemonic::Xbegin,
             ) => {
                 self.code.trap();
                 return false;
@@ -85,7 +93,7 @@ impl Translator {
             }
             (FlowControl::ConditionalBranch, _) => self.emit_conditional(instruction, bytes),
             (FlowControl::Call | FlowControl::IndirectCall, _) => {
-                self.emit_call(process, module, instruction, body);
+                self.emit_call(process, module, function, instruction);
             }
             (FlowControl::IndirectBranch, _) => {
                 if let Some(target) = self.bound_target(process, module, instruction) {
@@ -149,15 +157,11 @@ impl Translator {
             code.raw(&[0x5f]); // pop rdi
         };
         if function == routine("free") || function == routine("realloc") {
-            let start = self.code.here() as u32;
+            let start = self.code.here();
             call(&mut self.code, routine("freed_size"));
-            self.emit_access(
-                pc,
-                OWN_STAGE,
-                &Access::at(Register::RDI, SiteKind::Free, Some(Register::RAX)),
-                false,
-            );
-            self.sites.last_mut().expect("just added").code = start;
+            let block = Access::many(SiteKind::Free, Register::RDI, 1, Register::RAX);
+            self.emit_access(pc, OWN_STAGE, &block);
+            self.resume_last_site_at(start);
         }
         call(&mut self.code, function);
         self.code.ret(0);
@@ -179,8 +183,8 @@ impl Translator {
         &mut self,
         process: &mut Process,
         module: Option<&Loaded>,
+        function: &Function,
         instruction: &Instruction,
-        body: Body,
     ) {
         let (pc, after) = (instruction.ip(), instruction.next_ip());
         let direct = instruction.is_call_near().then(|| instruction.near_branch_target());
@@ -192,13 +196,16 @@ impl Translator {
         if callee.is_none() {
             self.load_target(instruction);
         }
+        let libc = module.filter(|it| callee.is_none() && it.image.library == Library::Glibc);
+        if let Some(libc) = libc {
+            self.code.begin_callback(libc.range());
+        }
         self.code.push(after);
-        if let (Body::Scope, Some(module), Some(callee)) = (body, module, callee) {
-            let (roles, callee) = (module.image.roles(), callee.wrapping_sub(module.bias));
-            if roles.loads.contains(&callee) {
-                self.emit_muted_wait(pc, SiteKind::Await);
-            } else if roles.parks.contains(&callee) {
-                self.code.mute();
+        if let (Role::Scope, Some(callee)) = (function.role, callee) {
+            match self.function_at(module.filter(|it| it.has_code_at(callee)), callee).role {
+                Role::ScopeCount => self.emit_muted_wait(pc, SiteKind::Await),
+                Role::ScopeSleep => self.code.mute(false),
+                _ => {}
             }
         }
         match callee {
@@ -206,6 +213,9 @@ impl Translator {
             None => self.code.jump_to_target(),
         }
         self.emit_return_landing(process, after);
+        if libc.is_some() {
+            self.code.end_callback();
+        }
     }
 
     /// The target of a branch through a slot that relocation has fixed for good.
@@ -232,26 +242,14 @@ impl Translator {
         if instruction.op0_kind() == OpKind::Register {
             self.code.copy_to_rcx(instruction.op0_register());
         } else {
-            let base = Some(instruction.memory_base()).filter(|base| *base != Register::RIP);
-            let (index, scale) = (instruction.memory_index(), instruction.memory_index_scale());
-            let displacement = instruction.memory_displacement64() as i64;
-            let segment = instruction.segment_prefix();
-            self.code.load_to_rcx(MemoryOperand::new(
-                base.unwrap_or_default(),
-                index,
-                scale,
-                displacement,
-                8,
-                false,
-                segment,
-            ));
+            self.code.load_to_rcx(operand_of(instruction));
         }
         self.code.set_target();
     }
 
     /// An instruction that addresses memory relative to its own place.
     fn emit_relocated(&mut self, instruction: &Instruction) {
-        if self.code.instruction(instruction) {
+        if self.code.try_encode(instruction) {
             return;
         }
         let used = self.info.info(instruction).used_registers();
@@ -268,7 +266,16 @@ impl Translator {
         moved.set_memory_displ_size(1);
         self.code.borrowing(base, |code| {
             code.set(base, instruction.ip_rel_memory_address());
-            code.instruction(&moved);
+            code.encode(&moved);
         });
     }
+}
+
+/// Whether the translator knows an instruction and where it leads. One that the decoder does not
+/// know may be valid on a newer CPU, so its fault must not be taken for the program's.
+fn can_be_followed(instruction: &Instruction) -> bool {
+    let is_far = instruction.is_jmp_far_indirect() || instruction.is_call_far_indirect();
+    let is_other_return = instruction.flow_control() == FlowControl::Return
+        && instruction.mnemonic() != Mnemonic::Ret;
+    !instruction.is_invalid() && !is_far && !is_other_return
 }

@@ -4,27 +4,38 @@
 //! and executes `int3` only when the running thread is due to stop there.
 
 mod atomics;
+mod batches;
 mod code;
+mod entries;
+mod frames;
+mod functions;
 mod hooks;
 mod instruction;
+mod lanes;
+mod muting;
+mod repeats;
 mod steps;
 
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use batches::Batch;
 use code::{Assembler, JMP};
+use functions::Function;
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Result};
 use crate::process::{Image, Loaded, Process};
 use crate::semantics::atomics::AtomicFunction;
-use crate::semantics::roles::Entry;
+use crate::semantics::roles::{Blind, Entry};
 use crate::sys::abi::layout::{CODE, JUMPS, PAGE, PRISTINE};
 
 /// How far one translation follows branches ahead of the thread.
 const BATCH_INSTRUCTIONS: usize = 1500;
 const LONGEST_INSTRUCTION: u64 = 15;
+const JUMP_BYTES: u64 = 5;
 const CHUNK_BYTES: u64 = PAGE;
 const MOST_SITES: usize = 1 << 24;
 
@@ -52,6 +63,14 @@ pub enum SiteKind {
     Choice,
     /// The start of a wait that may end for nothing.
     Wait,
+    /// See [`Entry::LeaveScope`]. Like the next two, it is logged but is no step.
+    LeaveScope,
+    /// A call of `std::thread::park`.
+    Park,
+    /// Accesses that are not seen.
+    Unseen(Blind),
+    /// An instruction that could not be translated.
+    Untranslatable,
     /// A loop that has run out of fuel.
     Fuel,
     /// An executor's hook, or the return of a call that one awaits. Neither is a step.
@@ -76,6 +95,8 @@ pub struct Site {
     pub quiet: bool,
     /// The atomic function whose access it is, if a note may follow, and whether it compares first.
     pub atomic: Option<(AtomicFunction, bool)>,
+    /// See [`Step::bulk`](crate::schedule::Step::bulk).
+    pub is_bulk: bool,
     /// Tells apart the steps of one instruction.
     stage: u8,
     code: u32,
@@ -118,16 +139,19 @@ pub struct Translator {
     /// The modules that have translations.
     modules: Vec<Loaded>,
     /// The entries of string routines, as their resolvers chose them for this CPU.
-    resolved: FxHashMap<u64, Entry>,
+    resolved: BTreeMap<u64, &'static [Entry]>,
+    /// The functions that have translations, by their starts.
+    functions: BTreeMap<u64, Rc<Function>>,
     /// Whether code that no file backs has been translated.
     pub has_generated_code: bool,
     generation: u32,
     /// The current batch: its instructions, and its branches as (displacement, target).
     batch: FxHashMap<u64, u64>,
     links: Vec<(u64, u64)>,
-    /// The function translated last, and whether it may lend its locals to other threads.
-    function: (Range<u64>, bool),
     enclosing: atomics::Enclosing,
+    current: Batch,
+    batches: Vec<Batch>,
+    discarded_bytes: u64,
     info: InstructionInfoFactory,
 }
 
@@ -143,13 +167,16 @@ impl Translator {
             hooked_returns: FxHashSet::default(),
             chunks: FxHashMap::default(),
             modules: Vec::new(),
-            resolved: FxHashMap::default(),
+            resolved: BTreeMap::new(),
+            functions: BTreeMap::new(),
             has_generated_code: false,
             generation: 0,
             batch: FxHashMap::default(),
             links: Vec::new(),
-            function: (0..0, false),
             enclosing: Default::default(),
+            current: Batch::default(),
+            batches: Vec::new(),
+            discarded_bytes: 0,
             info: InstructionInfoFactory::new(),
         };
         translator.flush(process);
@@ -169,6 +196,9 @@ impl Translator {
         self.chunks.clear();
         self.modules.clear();
         self.resolved.clear();
+        self.functions.clear();
+        self.batches.clear();
+        self.discarded_bytes = 0;
         self.has_generated_code = false;
         self.generation += 1;
         // Empty slots of the jump table lead here.
@@ -192,15 +222,6 @@ impl Translator {
             let same = old.bias == module.bias && old.image.path == *path;
             !same && old.range().start < new.end && new.start < old.range().end
         })
-    }
-
-    /// Makes exactly these instructions probes.
-    pub fn set_probes(&mut self, process: &mut Process, addresses: &[u64]) {
-        let probes = addresses.iter().copied().collect();
-        if probes != self.probes {
-            self.probes = probes;
-            self.flush(process);
-        }
     }
 
     /// The site that a log record or a stop names.
@@ -254,6 +275,15 @@ impl Translator {
 
     /// Translates the target of the direct branch that stopped at `site`, and links the two.
     pub fn link(&mut self, subject: &mut Subject, site: &Site) -> Result<()> {
+        if site.kind == SiteKind::Untranslatable {
+            let (instruction, bytes) = self.decode(subject.process, site.pc);
+            let what = format!("the instruction {:02x?}", &bytes[..instruction.len()]);
+            let module = subject.modules.iter().find(|module| module.has_code_at(site.pc));
+            let place = module.map_or("generated code".into(), |module| {
+                format!("{:#x} in {}", site.pc - module.bias, module.image.path.display())
+            });
+            return Err(Error::Unsupported { what, place });
+        }
         if let SiteKind::Link(displacement) = site.kind {
             let distance = self.block(subject, site.pc)?.wrapping_sub(u64::from(displacement) + 4);
             subject.process.shared.write(displacement.into(), &(distance as u32).to_le_bytes());
@@ -275,6 +305,7 @@ impl Translator {
         let slot = process.shared.bytes(JUMPS + 4 * (pc & 0xffff), 4);
         let next = u32::from_le_bytes([slot[0], slot[1], slot[2], slot[3]]);
         slot.copy_from_slice(&((self.code.here() - CODE) as u32).to_le_bytes());
+        self.current.landings.push((self.code.here(), CODE + u64::from(next)));
         self.code.landing(pc, CODE + u64::from(next));
     }
 
@@ -306,8 +337,9 @@ impl Translator {
             }
         }
         self.batch.clear();
-        self.function.0 = 0..0;
         self.enclosing = Default::default();
+        self.current = Batch { blocks: vec![pc], ..Batch::default() };
+        let first_origin = self.origins.len();
         self.translate_run(subject.process, module, pc);
         let mut next = 0;
         while let Some(&(displacement, target)) = self.links.get(next) {
@@ -320,18 +352,17 @@ impl Translator {
                 {
                     self.translate_run(subject.process, module, target);
                     self.blocks.insert(target, code);
+                    self.current.blocks.push(target);
                 } else {
-                    let site = self.new_site(target, SiteKind::Link(displacement as u32), 0);
-                    self.code.spill_rcx();
-                    self.code.call(self.code.routines.site, site);
+                    self.emit_stop(target, SiteKind::Link(displacement as u32));
                 }
                 code
             });
-            let at = (displacement - self.code.base) as usize;
-            let distance = code.wrapping_sub(displacement + 4) as u32;
-            self.code.bytes[at..at + 4].copy_from_slice(&distance.to_le_bytes());
+            self.code.aim(displacement, code);
         }
         self.links.clear();
+        let (code, origins) = (start..self.code.here(), first_origin..self.origins.len());
+        self.batches.push(Batch { code, origins, ..std::mem::take(&mut self.current) });
         if module.is_none() {
             let mut ends = self.batch.keys().flat_map(|pc| [*pc, pc + LONGEST_INSTRUCTION - 1]);
             ends.try_for_each(|code| subject.process.guard(code))?;
@@ -361,18 +392,45 @@ impl Translator {
 
     /// Translates from `pc` until control cannot fall through.
     fn translate_run(&mut self, process: &mut Process, module: Option<&Loaded>, mut pc: u64) {
+        let (block, mut function) = (self.code.here(), self.function_at(module, pc));
         loop {
-            self.batch.insert(pc, self.code.here());
-            self.origins.push(((self.code.here() - CODE) as u32, pc));
+            let start = self.code.here();
+            self.batch.insert(pc, start);
+            self.origins.push(((start - CODE) as u32, pc));
+            if module.is_some() && !function.range.contains(&pc) {
+                function = self.function_at(module, pc);
+            }
             let (instruction, bytes) = self.decode(process, pc);
-            if !self.translate(process, module, &instruction, &bytes[..instruction.len()]) {
-                return;
+            let bytes = &bytes[..instruction.len()];
+            let goes_on = self.translate(process, module, &function, &instruction, bytes);
+            if std::mem::take(&mut self.code.has_failed) {
+                return self.refuse(pc, start);
+            }
+            if !goes_on {
+                // Discarding a block overwrites its start with a jump.
+                let room = (block + JUMP_BYTES).saturating_sub(self.code.here());
+                return self.code.raw(&[0x90; JUMP_BYTES as usize][..room as usize]);
             }
             pc = instruction.next_ip();
             if self.batch.len() >= 2 * BATCH_INSTRUCTIONS || self.translated(pc).is_some() {
                 return self.jump(JMP, pc);
             }
         }
+    }
+
+    /// Makes the translation of `pc`, at `start`, a stop. It is an error only if a thread gets there.
+    fn refuse(&mut self, pc: u64, start: u64) {
+        self.code.raw(&[0x90; JUMP_BYTES as usize]);
+        self.links.retain(|(displacement, _)| *displacement < start);
+        self.code.bytes[(start - self.code.base) as usize] = JMP[0];
+        self.code.aim(start + 1, self.code.here());
+        self.emit_stop(pc, SiteKind::Untranslatable);
+    }
+
+    fn emit_stop(&mut self, pc: u64, kind: SiteKind) {
+        let site = self.new_site(pc, kind, 0);
+        self.code.spill_rcx();
+        self.code.call(self.code.routines.site, site);
     }
 
     /// The instruction at `pc`, and the bytes that start there.
@@ -412,6 +470,7 @@ impl Translator {
             adds: false,
             quiet: false,
             atomic: None,
+            is_bulk: false,
             stage,
             code,
         });

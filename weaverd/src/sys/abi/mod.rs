@@ -67,11 +67,13 @@ pub mod reason {
 
 /// The counters of the running thread that translated code updates.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Pace {
-    /// Steps at or below this stack pointer are muted, until a return leaves it. Zero if none are.
+    /// Steps at or below this stack pointer are muted, until a return leaves it. Zero if none are,
+    /// and `u64::MAX` while glibc starts or ends the thread.
     pub muted: u64,
-
+    /// The stack pointer with which glibc, at that time, has called the program. Zero if it has not.
+    pub callback: u64,
     /// What the first half of an unlocked read-modify-write read.
     pub loaded: u64,
     /// Loop iterations left until the next tick.
@@ -92,6 +94,8 @@ pub struct Pace {
     pub is_own_atomic: u8,
     /// Atomic operations left until one stops for a choice. Zero if none is to.
     pub until_choice: u32,
+    /// Whether the next atomic operation is a step even though it is muted.
+    pub next_atomic_is_step: bool,
 }
 
 /// The size of the `xsave` area kept for each thread: enough for AVX-512.
@@ -161,6 +165,9 @@ pub struct Control {
     pub spilled_rcx: u64,
     pub spilled_rsp: u64,
     pub spilled_other: u64,
+    pub spilled_vector: [u64; 8],
+    /// A part of the next step's address that its operand does not give.
+    pub offset: u64,
     /// Where an indirect branch leads.
     pub target: u64,
     /// Steps that match `mask` and may still be taken.

@@ -23,6 +23,7 @@ macro_rules! control_field {
 
 global_asm!(
     include_str!("stubs.s"),
+    include_str!("scans.s"),
     stopped = sym stopped,
     serve = sym serve,
     spilled_rcx = const control_field!(spilled_rcx),
@@ -38,6 +39,7 @@ global_asm!(
     resume = const control_field!(resume),
     classes = const control_field!(classes),
     muted = const control_field!(pace.muted),
+    next_atomic_is_step = const control_field!(pace.next_atomic_is_step),
     fuel = const control_field!(pace.fuel),
     saved_fuel = const control_field!(pace.saved_fuel),
     loaded = const control_field!(pace.loaded),

@@ -42,6 +42,15 @@ routine weaver_event
     jz .Lclassified
     jmp .Lreturn
 
+# Logs the address in rcx, but not as a step.
+routine weaver_notice
+    begin_step
+    xor edx, edx
+    mov rax, qword ptr [{log_next}]
+    cmp rax, {LOG_END}
+    jae .Lfull
+    jmp .Llog
+
 # A step that touches the address in rcx.
 routine weaver_access
     begin_step
@@ -82,7 +91,19 @@ routine weaver_access
     jnz .Lcount
     test dl, {ALWAYS}
     jz .Lcheck
+    cmp byte ptr [{next_atomic_is_step}], 0
+    jne .Lexcepted
     and dl, 255 - {LOGGED}
+    jmp .Llog
+
+# The exception lasts until the step is taken, since the thread may first be stopped before it.
+.Lexcepted:
+    test dl, byte ptr [{mask}]
+    jz .Ltaken
+    sub qword ptr [{budget}], 1
+    jb .Ldue
+.Ltaken:
+    mov byte ptr [{next_atomic_is_step}], 0
     jmp .Llog
 
 # The shadow outlives executions, so it is only a hint. The bitmap is rewound, and exact.
@@ -235,6 +256,7 @@ routine weaver_enter
 
 # Jumped to, on the thread's stack, by a return that ends a muted call. The target is set.
 routine weaver_unmute
+    mov byte ptr [{next_atomic_is_step}], 0
     mov qword ptr [{muted}], 0
     mov ecx, dword ptr [{saved_fuel}]
     mov dword ptr [{fuel}], ecx

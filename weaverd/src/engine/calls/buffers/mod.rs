@@ -1,0 +1,126 @@
+//! The memory that steps touch without naming it: the buffers of system calls, and the other
+//! mappings of a page.
+
+mod aliases;
+mod table;
+
+pub use aliases::Aliases;
+use libc::*;
+use table::{Length, Pointer};
+
+use super::{Call, name};
+use crate::engine::{Machine, Result};
+use crate::schedule::{Buffer, ThreadId};
+
+impl Machine {
+    /// Adds what a call has read and written to its thread's latest step. No other thread has run
+    /// since that step.
+    pub(super) fn note_buffers(&mut self, call: Call, result: i64) -> Result<()> {
+        self.note_aliases(call, result)?;
+        let steps = &self.recorder.trace.steps;
+        let is_own = steps.last().is_some_and(|step| step.thread == call.thread);
+        if !is_own || !self.recorder.trace.whole || self.context(call.thread).pace.muted != 0 {
+            return Ok(());
+        }
+        let step = steps.len() as u32 - 1;
+        let pointers = match call.number {
+            SYS_fcntl | SYS_ioctl => table::command_pointers(call.number, call.arguments[1]),
+            number => table::pointers(number),
+        };
+        if pointers.is_none() && result >= 0 {
+            let gap = format!("the memory that {} reads and writes is not seen", name(call.number));
+            self.recorder.trace.gaps.insert(gap.into());
+        }
+        for pointer in pointers.unwrap_or_default() {
+            // A call that fails may have read its arguments, but has written nothing.
+            if call.arguments[pointer.argument] == 0 || pointer.writes && result < 0 {
+                continue;
+            }
+            for (address, size, writes) in self.spans(call, pointer, result.max(0) as u64) {
+                let (address, size) = (self.state.aliases.original(address), size as u32);
+                let buffer = Buffer { step, address, size, writes };
+                self.recorder.trace.buffers.extend((size > 0).then_some(buffer));
+            }
+        }
+        Ok(())
+    }
+
+    /// The address and size of all that `pointer` leads to, and whether it is written.
+    fn spans(&self, call: Call, pointer: &Pointer, result: u64) -> Vec<(u64, u64, bool)> {
+        let (address, writes) = (call.arguments[pointer.argument], pointer.writes);
+        let next = call.arguments.get(pointer.argument + 1).copied().unwrap_or(0);
+        let size = match pointer.length {
+            Length::Bytes(size) => size as u64,
+            Length::Counted { argument, each } => {
+                u64::from(call.arguments[argument] as u32) * each as u64
+            }
+            Length::Returned { each } => result * each as u64,
+            Length::String => self.read_string(address).len() as u64 + 1,
+            Length::Descriptors => u64::from(call.arguments[0] as u32).div_ceil(64) * 8,
+            Length::Address => {
+                let size = self.process.read_u32(next).unwrap_or(0);
+                return vec![(address, size.into(), true), (next, 4, true)];
+            }
+            Length::Vectors => return self.vector_spans([address, next], result, writes),
+            Length::Message => {
+                let [name, name_size, list, count, control, control_size] =
+                    self.process.read_words(address).unwrap_or_default();
+                let mut spans = self.vector_spans([list, count], result, writes);
+                spans.push((address, size_of::<msghdr>() as u64, writes));
+                let others = [(name, u64::from(name_size as u32)), (control, control_size)];
+                let others = others.into_iter().filter(|(address, _)| *address != 0);
+                spans.extend(others.map(|(address, size)| (address, size, writes)));
+                return spans;
+            }
+        };
+        vec![(address, size, writes)]
+    }
+
+    fn vector_spans(
+        &self,
+        [list, count]: [u64; 2],
+        mut left: u64,
+        writes: bool,
+    ) -> Vec<(u64, u64, bool)> {
+        let (count, each) = (count.min(UIO_MAXIOV as u64), size_of::<iovec>() as u64);
+        let mut spans = vec![(list, count * each, false)];
+        for index in 0..count {
+            let Ok([address, size]) = self.process.read_words(list.wrapping_add(index * each))
+            else {
+                break;
+            };
+            spans.push((address, size.min(left), writes));
+            left -= size.min(left);
+        }
+        spans
+    }
+
+    fn note_aliases(&mut self, call: Call, result: i64) -> Result<()> {
+        let flags = call.arguments[3] as i32;
+        let had_some = !self.state.aliases.is_empty();
+        let may_differ = match call.number {
+            SYS_mmap => {
+                flags & (MAP_SHARED | MAP_ANONYMOUS) == MAP_SHARED
+                    || had_some && flags & MAP_FIXED != 0
+            }
+            // With an old size of zero, it makes a second mapping.
+            SYS_mremap => had_some || call.arguments[1] == 0,
+            SYS_munmap => had_some,
+            _ => false,
+        };
+        if may_differ && result >= 0 {
+            let maps = std::fs::read(self.process.tracee().proc_path("maps"))?;
+            self.state.aliases = Aliases::of(&String::from_utf8_lossy(&maps));
+        }
+        Ok(())
+    }
+
+    /// [`Pace::muted`](crate::sys::abi::Pace::muted) for a thread that `parent` is starting. glibc
+    /// runs a new thread muted until it calls the program.
+    pub(super) fn first_muting(&self, parent: ThreadId) -> u64 {
+        let context = self.context(parent);
+        let mut libc = self.state.loaded.iter().filter(|module| module.image.is_libc());
+        let is_glibcs = libc.any(|module| module.has_code_at(context.registers.rip));
+        if is_glibcs && self.state.translated { u64::MAX } else { 0 }
+    }
+}
