@@ -177,7 +177,7 @@ impl Checker {
             );
         let nature = match () {
             () if is_trusted => Some(Nature::Trusted),
-            () if site.repeated => Some(Nature::Plain),
+            () if site.repeated || site.is_bulk => Some(Nature::Plain),
             () => None,
         };
         let mut access = Access {

@@ -72,6 +72,7 @@ pub(crate) struct State {
     pub clock_reads_at_tick: u64,
     pub gaps: BTreeSet<Gap>,
     pub hooked: super::tasks::Hooked,
+    pub aliases: super::calls::Aliases,
     pub output: Vec<u8>,
     pub observations: Vec<Vec<u8>>,
 }

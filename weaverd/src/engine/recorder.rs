@@ -10,6 +10,7 @@ use super::machine::{Machine, Phase};
 use crate::schedule::{
     Chooser, Detail, Edge, Grant, Segment, Step, StepKind, ThreadId, Trace, Until,
 };
+use crate::semantics::roles::Blind;
 use crate::sys::abi::flag;
 use crate::sys::abi::layout::{LOG, SHADOW};
 use crate::translate::SiteKind;
@@ -26,6 +27,9 @@ struct Carried {
     after: Vec<(u32, bool)>,
     /// A thread that it is joining.
     joining: Option<ThreadId>,
+    /// Whether it has waited for the threads of a `std::thread::scope`.
+    has_ended_scope: bool,
+    is_leaving_scope: bool,
     /// What its next return from the kernel really is.
     returns_as: Option<(StepKind, u64)>,
 }
@@ -53,6 +57,8 @@ pub(crate) struct Recorder {
     threads: Vec<Carried>,
     /// The last steps of the threads whose muted code has changed each atomic.
     released: FxHashMap<u64, Vec<(ThreadId, u32)>>,
+    /// Those of the atomics that count a scope's running threads.
+    scope_counts: rustc_hash::FxHashSet<u64>,
 }
 
 impl Recorder {
@@ -122,6 +128,9 @@ impl Recorder {
     }
 
     fn release(&mut self, thread: ThreadId, address: u64) {
+        if std::mem::take(&mut self.carried(thread).is_leaving_scope) {
+            self.scope_counts.insert(address);
+        }
         if let Some(step) = self.carried(thread).last_step {
             let released = self.released.entry(address).or_default();
             released.retain(|(other, _)| *other != thread);
@@ -129,7 +138,8 @@ impl Recorder {
         }
     }
 
-    fn acquire(&mut self, thread: ThreadId, address: u64) {
+    fn await_scope(&mut self, thread: ThreadId, address: u64) {
+        self.carried(thread).has_ended_scope = true;
         let released = self.released.remove(&address).unwrap_or_default();
         let others = released.into_iter().filter(|(other, _)| *other != thread);
         self.carried(thread).after.extend(others.map(|(_, step)| (step, false)));
@@ -275,7 +285,7 @@ impl Machine {
             if !has_room && !recorder.checker.is_active {
                 continue;
             }
-            let mut address = record.address;
+            let mut address = state.aliases.original(record.address);
             let index = recorder.steps + steps - u64::from(is_step);
             if is_step && let Some(joined) = recorder.carried(id).joining.take() {
                 recorder.order(joined, id, false);
@@ -285,9 +295,18 @@ impl Machine {
                     recorder.checker.note(id, site, record, &mut recorder.trace, &state.loaded);
                     continue;
                 }
+                // Optimised, a scope's wait is inlined and cannot be muted.
+                SiteKind::Read if recorder.scope_counts.contains(&address) => {
+                    recorder.await_scope(id, address)
+                }
                 _ if is_step => {}
                 SiteKind::Atomic => recorder.release(id, address),
-                SiteKind::Await => recorder.acquire(id, address),
+                SiteKind::Await => recorder.await_scope(id, address),
+                SiteKind::LeaveScope => recorder.carried(id).is_leaving_scope = true,
+                SiteKind::Park if recorder.carried(id).has_ended_scope => {
+                    recorder.trace.gaps.insert(Blind::ParkToken.gap().into());
+                }
+                SiteKind::Unseen(what) => drop(recorder.trace.gaps.insert(what.gap().into())),
                 SiteKind::Join => {
                     let is_it = |other: &ThreadId| {
                         state.world.thread(*other).process == thread.process
@@ -300,11 +319,6 @@ impl Machine {
             if !is_step && !recorder.checker.is_active {
                 continue;
             }
-            let in_runtime = site.quiet
-                && state
-                    .loaded
-                    .iter()
-                    .any(|module| module.range().contains(&address) && module.image.is_runtime());
             let kind = match site.kind {
                 SiteKind::Read | SiteKind::Await => StepKind::Read,
                 SiteKind::Write => StepKind::Write,
@@ -337,23 +351,19 @@ impl Machine {
                 process.shared.shadow(record.address) & !flag::FREED
             };
             let (callers, adds) = (record.callers, site.adds);
-            let mut step = Step {
+            let step = Step {
                 address,
                 pc: site.pc,
                 size,
                 callers,
                 adds,
-                bulk: site.repeated || site.size > 16,
+                bulk: site.is_bulk,
                 thread: id,
                 kind,
                 class,
             };
             if recorder.checker.is_active {
                 recorder.checker.step(&step, site, index, is_step, &state.loaded);
-            }
-            // The C runtime's own locks and counters, such as that of live threads.
-            if kind == StepKind::Atomic && in_runtime {
-                step = Step { kind: StepKind::Local, address: 0, size: 0, ..step };
             }
             if is_step && has_room {
                 recorder.push(step);

@@ -42,20 +42,7 @@ pub(super) const STEP: u8 = flag::LOGGED | flag::ALWAYS;
 impl Pace {
     /// The counters of a thread that has not run yet.
     pub(super) fn fresh() -> Pace {
-        let mut pace = Pace {
-            muted: 0,
-
-            fuel: 0,
-            saved_fuel: 0,
-            full_fuel: 0,
-            credit: 0,
-            loaded: 0,
-            callers: 0,
-            call_flags: 0,
-            orderings: [0; 2],
-            is_own_atomic: 0,
-            until_choice: 0,
-        };
+        let mut pace = Pace::default();
         pace.refill(crate::model::fairness::Progress::default().quantum());
         pace
     }

@@ -73,14 +73,11 @@ pub fn is_unoptimised(code: &[u8]) -> bool {
 
 /// If the function with this symbol is a wait of std's that may end for nothing, its result then.
 pub fn spurious_result(mangled: &str) -> Option<u8> {
-    let is_likely =
-        mangled.contains("3std") && (mangled.contains("7Condvar") || mangled.contains("park"));
+    let is_likely = mangled.contains("3std") && mangled.contains("7Condvar");
     match is_likely.then(|| path_of(mangled))??.replace('>', "").as_str() {
         "std::sys::sync::condvar::futex::Condvar::wait" => Some(0),
         // True: it did not time out.
         "std::sys::sync::condvar::futex::Condvar::wait_timeout" => Some(1),
-        "std::thread::park" | "std::thread::functions::park" => Some(0),
-        "std::thread::park_timeout" | "std::thread::functions::park_timeout" => Some(0),
         _ => None,
     }
 }

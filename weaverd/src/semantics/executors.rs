@@ -7,7 +7,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Elf;
-use super::roles::without_generics;
+use super::names::without_generics;
 
 /// Where `poll` is in the vtable of a `dyn Future`: after the destructor, size and alignment.
 pub const POLL_SLOT: u64 = 24;

@@ -2,9 +2,11 @@
 
 pub mod atomics;
 pub mod executors;
+pub mod libc;
+pub mod names;
 pub mod roles;
-pub mod spawners;
 pub mod suppressions;
+mod threads;
 
 /// A parsed ELF file.
 pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;

@@ -2,6 +2,7 @@
 #![allow(non_upper_case_globals, reason = "libc's names for system calls")]
 
 mod attributes;
+mod buffers;
 mod client;
 mod files;
 mod futex;
@@ -19,6 +20,7 @@ mod time;
 mod transfers;
 mod waits;
 
+pub(super) use buffers::Aliases;
 use libc::c_long;
 pub use private_changes::Effect;
 use table::Footprint;
@@ -88,6 +90,7 @@ impl Machine {
         match done {
             Done::Returns(result) => {
                 self.state.world.thread_mut(thread).unfinished = None;
+                self.note_buffers(call, result)?;
                 self.route_signals()?;
                 let (translated, context) = (self.takes_steps(), self.context_mut(thread));
                 context.registers.rax = result as u64;

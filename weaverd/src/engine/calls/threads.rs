@@ -4,13 +4,13 @@ use libc::*;
 
 use super::{Call, Done};
 use crate::engine::machine::Phase;
-use crate::engine::run::{Halt, STEP};
+use crate::engine::run::Halt;
 use crate::engine::{Error, Machine, Outcome, Result};
 use crate::model::{Thread, random};
 use crate::schedule::{Readiness, ThreadId};
+use crate::sys::abi::Pace;
 use crate::sys::abi::layout::MAX_THREADS;
 use crate::sys::abi::quick_calls::SS_DISABLE;
-use crate::sys::abi::{Pace, flag};
 use crate::translate::Position;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
@@ -84,7 +84,7 @@ impl Machine {
         let mut context = *self.context(parent);
         let tid = FIRST_TID + u64::from(child.0);
         (context.tid, context.robust_list, context.signal_stack) = (tid, 0, [0, SS_DISABLE, 0]);
-        context.pace = Pace { call_flags: STEP | flag::UNMUTABLE, ..Pace::fresh() };
+        context.pace = Pace { muted: self.first_muting(parent), ..Pace::fresh() };
         (context.registers.rax, context.registers.rsp) = (0, cloning.stack);
         if cloning.has(CLONE_SETTLS) {
             context.registers.fs_base = cloning.tls;

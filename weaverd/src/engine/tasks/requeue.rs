@@ -264,7 +264,7 @@ impl Machine {
         let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
         let mut queue = VecDeque::from([(function, 1)]);
         while let Some((start, level)) = queue.pop_front() {
-            let range = module.image.roles().function(start.wrapping_sub(module.bias));
+            let range = Some(module.image.function(start.wrapping_sub(module.bias)).range);
             let Some(range) = range.filter(|range| range.start + module.bias == start) else {
                 continue;
             };
