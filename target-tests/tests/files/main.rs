@@ -1,6 +1,9 @@
 //! Searches programs that change files, and compares what they see and leave with a native run.
 
+mod client;
+mod outcomes;
 mod property;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::fs;
