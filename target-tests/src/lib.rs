@@ -2,6 +2,7 @@
 
 pub mod classics;
 pub mod guide;
+pub mod program;
 pub mod support;
 
 #[cfg(doctest)]

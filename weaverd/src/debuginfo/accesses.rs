@@ -95,7 +95,7 @@ impl Accesses {
             Some(names) => self.source(file, location).is_some_and(|text| {
                 text.lines()
                     .nth(location.line as usize - 1)
-                    .is_some_and(|line| is_plain_line(line, names))
+                    .is_some_and(|line| is_plain_line(line, names, &text))
             }),
             None => !frames.iter().any(|frame| {
                 let source = || self.source(file, frame.location.as_ref()?);
@@ -133,7 +133,7 @@ fn entries(unit: &'static CompileUnit) -> impl Iterator<Item = Die> {
 }
 
 /// Unoptimised code keeps nearly every variable in its frame for the whole of a call.
-fn is_unoptimised(unit: &'static CompileUnit) -> bool {
+pub(super) fn is_unoptimised(unit: &'static CompileUnit) -> bool {
     let producer =
         unit.root().and_then(|root| root.string(gimli::DW_AT_producer)).unwrap_or_default();
     if producer.starts_with("GNU") && producer.contains(" -m") {
@@ -183,15 +183,34 @@ fn declared_names(unit: &'static CompileUnit) -> FxHashMap<&'static str, bool> {
     names
 }
 
-/// Whether each word on a line of C or C++ is harmless or a declared name, and so no macro, and
-/// none of them is atomic or volatile.
-fn is_plain_line(line: &str, names: &FxHashMap<&str, bool>) -> bool {
-    let code = line.split('"').step_by(2).collect::<Vec<_>>().join(" ");
-    let code = code.split("//").next().and_then(|code| code.split("/*").next()).unwrap_or_default();
-    let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit())).all(|word| {
+/// Whether each word on a line of C or C++ is harmless, a declared name that is neither atomic nor
+/// volatile, or a macro that `file` defines with such words alone.
+fn is_plain_line(line: &str, names: &FxHashMap<&str, bool>, file: &str) -> bool {
+    let is_plain = |word: &str| {
         let is_builtin =
             ["__atomic", "__sync", "__c11"].iter().any(|start| word.starts_with(start));
-        HARMLESS_WORDS.contains(&word) || !is_builtin && names.get(word) == Some(&false)
-    })
+        HARMLESS_WORDS.contains(&word)
+            || word.starts_with("memory_order")
+            || !is_builtin && names.get(word) == Some(&false)
+    };
+    let is_plain_macro = |name: &str| {
+        let mut definitions =
+            file.lines().filter(|line| words(line).take(2).eq(["define", name])).peekable();
+        definitions.peek().is_some()
+            && definitions
+                .all(|line| !line.trim_end().ends_with('\\') && words(line).skip(2).all(is_plain))
+    };
+    words(line).all(|word| is_plain(word) || is_plain_macro(word))
+}
+
+/// The identifiers on a line, outside its strings and before any comment that runs to its end.
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    let mut in_comment = false;
+    let code = line.split('"').step_by(2).map_while(move |part| {
+        let code = (!in_comment).then(|| part.split("//").next())?;
+        in_comment = part.contains("//");
+        code
+    });
+    let words = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()))
 }

@@ -59,6 +59,15 @@ impl DebugFile {
         Die::at(owner, offset)
     }
 
+    /// Looks at the path of the source file of `address`, which costs far less than its frames.
+    pub(super) fn source_file<T>(
+        &self,
+        address: FileAddress,
+        look: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        look(self.context()?.find_location(address.0).ok()??.file?)
+    }
+
     fn dwarf_frames(&self, address: FileAddress) -> Option<Vec<Frame>> {
         let context = self.context()?;
         let mut frames = self.resolve(context.find_frames(address.0)).ok()?;

@@ -4,6 +4,7 @@
 //! `'static`. Each table is built on first use. Damaged debug info reads as absent.
 
 mod accesses;
+mod atomics;
 mod die;
 mod expression;
 mod file;

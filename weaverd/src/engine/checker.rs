@@ -4,15 +4,13 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxHashMap;
 
-use crate::debuginfo::{Accesses, DebugFile};
+use crate::debuginfo::{Accesses, DebugFile, Frame};
 use crate::memory_model::{Access, Effect, MemoryModel, Nature, Operation, Ordering};
 use crate::process::{Image, Loaded};
 use crate::schedule::{
     Check, Choice, ChoiceKind, ChoicePoint, Rules, Step, StepKind, ThreadId, Trace,
 };
-use crate::semantics::atomics::{
-    AtomicFunction, acquires, is_std, is_synchronising, rust_ordering,
-};
+use crate::semantics::atomics::{self, AtomicFunction, acquires, is_std, is_synchronising};
 use crate::sys::abi::{Note, Record};
 use crate::translate::{Site, SiteKind};
 
@@ -49,7 +47,9 @@ impl Natures {
             let address = module.module().file_address(pc)?;
             let name = module.image.symbol(address.0).map_or("", |(_, name, _)| name);
             let file = DebugFile::open(&module.image.path).ok()?;
-            if module.image.is_runtime() || file.is_system() || is_synchronising(name) {
+            // An optimiser inlines the program's own code into std's functions.
+            let is_whole = module.image.is_dev_build();
+            if module.image.is_runtime() || file.is_system() || is_whole && is_synchronising(name) {
                 return Some(Nature::Trusted);
             }
             let is_std = is_std(name);
@@ -58,7 +58,8 @@ impl Natures {
             if question != Question::Locked && accesses.is_plain(file, address, writes) {
                 return Some(Nature::Plain);
             }
-            is_std.then_some(Nature::Trusted)
+            let is_runtime = |frame: &Frame| frame.location.is_some() && frame.is_runtime();
+            (is_std && file.frames(address).iter().all(is_runtime)).then_some(Nature::Trusted)
         };
         *known
             .entry((std::sync::Arc::as_ptr(&module.image), pc, question))
@@ -229,7 +230,7 @@ impl Checker {
         modules: &[Loaded],
     ) {
         let note = Note::of(record);
-        match (site.kind, note.ordering(0).and_then(rust_ordering)) {
+        match (site.kind, note.ordering(0).and_then(atomics::ordering)) {
             (SiteKind::Barrier, _) => self.model.fence(thread, Ordering::SeqCst),
             // std's own fences order only its own atomics, which count as strong anyway.
             (SiteKind::Note(AtomicFunction::Fence), Some(ordering)) if note.is_own => {
@@ -250,7 +251,7 @@ impl Checker {
     /// The operation that a pending access is, if it is the program's own and its ordering is known.
     pub fn operation(&self, pending: &Pending, note: Note) -> Option<Operation> {
         use AtomicFunction::{Exchange, Load, Store, WeakExchange};
-        let ordering = |back| note.ordering(back).and_then(rust_ordering);
+        let ordering = |back| note.ordering(back).and_then(atomics::ordering);
         let (effect, ordering) = match pending.function {
             _ if !note.is_own || !pending.is_step => return None,
             Load => (Effect::Load, ordering(0)?),

@@ -63,6 +63,11 @@ pub struct Told {
 }
 
 impl Told {
+    /// Whether it says what the access at this step did.
+    pub fn replaces(&self, step: usize) -> bool {
+        self.place == Some(step) && matches!(self.need, Need::Choice(kind) if kind.is_at_atomic())
+    }
+
     /// The program's own frames at the choice.
     pub fn frames<'a>(&self, examined: &'a Examined) -> &'a [Frame] {
         self.place.and_then(|at| examined.steps.get(&at)).map_or(&[], |seen| &seen.calls.own)

@@ -81,7 +81,11 @@ impl Narrator<'_> {
             let (missed, rest) = skipped.split_at(skipped.partition_point(|step| *step < at));
             let spawned = births.partition_point(|birth| *birth <= at).checked_sub(1);
             let own_previous = latest.get(&seen.step.thread).copied();
-            let told = [self.action(at, seen, [previous, own_previous], spawned), self.block(seen)];
+            // Memory holds the newest value, which is not what such an access saw.
+            let is_chosen = self.choices.iter().any(|choice| choice.replaces(at));
+            let action =
+                self.action(at, seen, [previous, own_previous], spawned).filter(|_| !is_chosen);
+            let told = [action, self.block(seen)];
             if told.iter().any(Option::is_some) {
                 if let Some(&first) = missed.first().filter(|_| !seen.calls.is_acquiring()) {
                     let text = format!("{} not shown", count(missed.len() as u64, "shared step"));

@@ -142,7 +142,10 @@ impl MemoryModel {
         let (oldest, is_cut) = history.oldest_visible(&now);
         // Otherwise another schedule simply runs this operation before that store.
         let is_bound = |store: &Stamp| now.follows(store.moment, Link::Causal);
-        if oldest == 0 || !is_bound(&history.last_made) && !is_bound(&history.aged(0).made) {
+        // No schedule makes a store both before and after another, as an earlier weak choice may have.
+        let made_at = |age| history.aged(age).made.moment.time;
+        let is_reordered = (0..oldest).any(|age| made_at(age) < made_at(age + 1));
+        if oldest == 0 || !is_bound(&history.aged(0).made) && !is_reordered {
             return 1;
         }
         let as_load = Operation { effect: Effect::Load, ordering: Ordering::Relaxed, ..*operation };

@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 use object::read::elf::{Dyn, ProgramHeader};
-use object::{Architecture, Object, ObjectSymbol, elf};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, elf};
 
 use super::agent;
 use crate::address::Module;
 use crate::error::{Error, Result};
 use crate::semantics::Elf;
+use crate::semantics::atomics::{CPP_LIBRARY, DEV_BUILD_SYMBOL};
 use crate::semantics::executors::Executors;
 use crate::semantics::roles::{Function, Library, Roles};
 use crate::sys::abi::layout::PAGE;
@@ -33,6 +34,8 @@ pub struct Image {
     pub interpreter: Option<PathBuf>,
     pub library: Library,
     roles: OnceLock<Roles>,
+    uses_cpp: OnceLock<bool>,
+    is_dev_build: OnceLock<bool>,
     executors: OnceLock<Executors>,
 }
 
@@ -79,6 +82,8 @@ impl Image {
             interpreter,
             library: Library::of(path, is_shared),
             roles: OnceLock::new(),
+            uses_cpp: OnceLock::new(),
+            is_dev_build: OnceLock::new(),
             executors: OnceLock::new(),
             bytes,
         }))
@@ -86,6 +91,24 @@ impl Image {
 
     fn elf(&self) -> Elf<'_> {
         Elf::parse(&*self.bytes).expect("it parsed when it was opened")
+    }
+
+    fn has_name(&self, table: &str, part: &str) -> bool {
+        let elf = self.elf();
+        let names = elf.section_by_name(table).and_then(|names| names.data().ok());
+        memchr::memmem::find(names.unwrap_or_default(), part.as_bytes()).is_some()
+    }
+
+    /// Whether it has debug info and links libstdc++.
+    pub fn uses_cpp(&self) -> bool {
+        *self.uses_cpp.get_or_init(|| {
+            self.has_name(".dynstr", CPP_LIBRARY) && self.has_name(".shstrtab", ".debug_line")
+        })
+    }
+
+    /// Whether it is Rust that was built without optimisation, at least in part.
+    pub fn is_dev_build(&self) -> bool {
+        *self.is_dev_build.get_or_init(|| self.has_name(".strtab", DEV_BUILD_SYMBOL))
     }
 
     pub fn is_libc(&self) -> bool {

@@ -93,10 +93,38 @@ pub fn acquires(mangled: &str, is_bookkeeping: bool) -> bool {
     }
 }
 
-/// The ordering that has this discriminant.
-pub fn rust_ordering(discriminant: u8) -> Option<Ordering> {
+/// Part of the symbol of a function that an optimiser always inlines.
+pub const DEV_BUILD_SYMBOL: &str = "4sync6atomic11atomic_load";
+
+pub const CPP_LIBRARY: &str = "libstdc++.so";
+/// The header of libstdc++ that has the operations of `std::atomic`.
+pub const CPP_HEADER: &str = "bits/atomic_base.h";
+/// Added to a C++ ordering's number, to tell it from Rust's.
+pub const CPP_ORDERINGS: u8 = 5;
+/// C++'s number for its strongest ordering.
+pub const CPP_SEQUENTIAL: u8 = 5;
+
+/// What the function of this name in [`CPP_HEADER`] does.
+pub fn cpp_function(name: &str) -> Option<AtomicFunction> {
+    Some(match name {
+        "load" | "test" => AtomicFunction::Load,
+        "store" | "clear" => AtomicFunction::Store,
+        "compare_exchange_strong" => AtomicFunction::Exchange,
+        "compare_exchange_weak" => AtomicFunction::WeakExchange,
+        "atomic_thread_fence" => AtomicFunction::Fence,
+        "exchange" | "test_and_set" => AtomicFunction::Update,
+        _ if name.starts_with("fetch_") || name.starts_with("operator") => AtomicFunction::Update,
+        _ => return None,
+    })
+}
+
+/// The ordering that has this number: one of Rust's, and then one of C++'s.
+pub fn ordering(number: u8) -> Option<Ordering> {
     use Ordering::*;
-    [Relaxed, Release, Acquire, AcqRel, SeqCst].get(usize::from(discriminant)).copied()
+    // Compilers treat `consume` as `acquire`.
+    [Relaxed, Release, Acquire, AcqRel, SeqCst, Relaxed, Acquire, Acquire, Release, AcqRel, SeqCst]
+        .get(usize::from(number))
+        .copied()
 }
 
 /// Whether the function with this symbol is std's. Its fences may be gone even from a dev build,

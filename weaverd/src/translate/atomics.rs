@@ -5,8 +5,12 @@ use iced_x86::{Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 use super::code::JMP_SHORT;
 use super::steps::{ALWAYS, OWN_STAGE, with_flags};
 use super::{Position, Site, SiteKind, Translator};
+use crate::address::FileAddress;
+use crate::debuginfo::DebugFile;
 use crate::process::Loaded;
-use crate::semantics::atomics::{AtomicFunction, atomic_function, is_std, is_unoptimised};
+use crate::semantics::atomics::{
+    AtomicFunction, CPP_ORDERINGS, CPP_SEQUENTIAL, atomic_function, is_std, is_unoptimised,
+};
 
 /// These come after every step of their instruction.
 const CHOICE_STAGE: u8 = OWN_STAGE + 3;
@@ -18,6 +22,8 @@ pub struct Enclosing {
     range: std::ops::Range<u64>,
     atomic: Option<AtomicFunction>,
     is_unoptimised: bool,
+    /// Its file, if `std::atomic` may be inlined in it.
+    cpp: Option<&'static DebugFile>,
 }
 
 impl Enclosing {
@@ -29,6 +35,11 @@ impl Enclosing {
             range: range.start + module.bias..range.end + module.bias,
             atomic,
             is_unoptimised: atomic.is_some() && is_unoptimised(code),
+            cpp: module
+                .image
+                .uses_cpp()
+                .then(|| DebugFile::open(&module.image.path).ok())
+                .flatten(),
         })
     }
 }
@@ -67,10 +78,12 @@ impl Translator {
         // An exchange matches on its second ordering with no table, but widens each of the two.
         if matches!(function, AtomicFunction::Exchange | AtomicFunction::WeakExchange) {
             if instruction.mnemonic() == Mnemonic::Movzx && instruction.op1_register().is_gpr8() {
-                self.code.push_ordering(instruction.op1_register().full_register());
+                self.code.push_ordering(0, |code| {
+                    code.copy_to_rcx(instruction.op1_register().full_register())
+                });
             }
         } else if reads_table {
-            self.code.push_ordering(instruction.memory_index());
+            self.code.push_ordering(0, |code| code.copy_to_rcx(instruction.memory_index()));
             if matches!(function, AtomicFunction::Fence | AtomicFunction::CompilerFence) {
                 self.emit_note(pc, SiteKind::Note(function));
             }
@@ -88,6 +101,49 @@ impl Translator {
         }
     }
 
+    /// If `instruction` is the access or the fence of a `std::atomic` operation, readies its orderings.
+    fn emit_cpp_orderings(
+        &mut self,
+        module: Option<&Loaded>,
+        instruction: &Instruction,
+        is_locked: bool,
+    ) -> Option<AtomicFunction> {
+        let (pc, is_in_frame) = (instruction.ip(), instruction.memory_base() == Register::RBP);
+        let atomic = self.enclosing(module, pc).cpp?.cpp_atomic(FileAddress(pc - module?.bias))?;
+        let writes = instruction.op0_kind() == OpKind::Memory;
+        let is_it = match atomic.function {
+            // clang emits nothing for a weak fence, but it does read the ordering.
+            AtomicFunction::Fence => {
+                is_locked
+                    || !writes
+                        && atomic.orderings.contains(&(instruction.memory_displacement64() as i64))
+            }
+            _ if is_in_frame => false,
+            AtomicFunction::Load => !writes,
+            AtomicFunction::Store => writes,
+            _ => is_locked,
+        };
+        if !is_it {
+            return None;
+        }
+        self.code.forget_orderings();
+        self.code.set_own_atomic(true);
+        if atomic.orderings.is_empty() {
+            self.code.push_ordering(CPP_ORDERINGS, |code| {
+                code.set(Register::RCX, CPP_SEQUENTIAL.into())
+            });
+        }
+        for offset in atomic.orderings {
+            self.code.push_ordering(CPP_ORDERINGS, |code| {
+                code.load_to_rcx(MemoryOperand::with_base_displ(Register::RBP, offset))
+            });
+        }
+        if atomic.function == AtomicFunction::Fence {
+            self.emit_note(pc, SiteKind::Note(AtomicFunction::Fence));
+        }
+        Some(atomic.function)
+    }
+
     /// If `instruction` is the access of an atomic function, emits all of it and says so.
     pub(super) fn emit_atomic(
         &mut self,
@@ -96,13 +152,22 @@ impl Translator {
         bytes: &[u8],
     ) -> bool {
         let (pc, base) = (instruction.ip(), instruction.memory_base());
-        let is_through_pointer = base.is_gpr64() && !matches!(base, Register::RSP | Register::RBP);
+        let is_through_pointer = !matches!(base, Register::RSP | Register::RBP);
         let size = instruction.memory_size().size();
-        if !is_through_pointer && !instruction.has_lock_prefix() || !matches!(size, 1 | 2 | 4 | 8) {
+        if !instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+            || !matches!(size, 1 | 2 | 4 | 8)
+            || !base.is_gpr64()
+        {
             return false;
         }
-        let Some(function) = self.atomic_function_at(module, pc) else { return false };
         let is_locked = instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg;
+        let in_rust =
+            self.atomic_function_at(module, pc).filter(|_| is_through_pointer || is_locked);
+        let Some(function) =
+            in_rust.or_else(|| self.emit_cpp_orderings(module, instruction, is_locked))
+        else {
+            return false;
+        };
         // A fence's note stands for its locked instruction.
         if function == AtomicFunction::Fence {
             self.code.raw(bytes);

@@ -396,13 +396,14 @@ impl Assembler {
         self.raw(&[0, 0]);
     }
 
-    /// Remembers the ordering whose discriminant is in `index`.
-    pub fn push_ordering(&mut self, index: Register) {
+    /// Remembers an ordering: the low byte of what `load` puts in `rcx`, plus `bias`.
+    pub fn push_ordering(&mut self, bias: u8, load: impl FnOnce(&mut Assembler)) {
         self.spill_rcx();
         self.with_u32(&[0x8a, 0x0c, 0x25], field!(pace.orderings)); // mov cl, [..]
         self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings) + 1); // mov [..], cl
         self.restore_rcx();
-        self.address_to_rcx(MemoryOperand::with_base_displ(index, 1), false);
+        load(self);
+        self.with_u32(LEA_ECX, u64::from(bias) + 1);
         self.with_u32(&[0x88, 0x0c, 0x25], field!(pace.orderings)); // mov [..], cl
         self.restore_rcx();
     }
