@@ -138,7 +138,7 @@ fn sigterm_reports_what_was_covered() {
     let mut child = Command::new(WEAVERD)
         .args(["run", "--explore", "--strategy=pct", "--seconds=60"])
         .args([&test_binary(), "--exact", "--include-ignored"])
-        .args(["harness::ordinary::sound", "harness::a_plain_test"])
+        .args(["harness::ordinary::sound", "harness::a_brief_test"])
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
@@ -152,6 +152,12 @@ fn sigterm_reports_what_was_covered() {
     stdout.read_to_string(&mut said).unwrap();
     assert_eq!(ended.status.code(), Some(2), "{said}");
     assert!(said.contains("interrupted") && said.contains("2 tests; 1 passed"), "{said}");
+}
+
+#[test]
+#[ignore = "a subject that ends at once, and gets a line of its own"]
+fn a_brief_test() {
+    weaver::direct(|| ());
 }
 
 #[test]

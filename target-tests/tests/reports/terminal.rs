@@ -57,7 +57,8 @@ fn lost_wake_up() {
 fn a_deadlock_names_the_panic_that_came_before_it() {
     let ran = search("orphaned-wait", &[]);
     ran.assert_verdict("deadlock");
-    assert_phrase(&ran, "The wait may follow from a panic: a thread panicked at");
+    assert_phrase(&ran, "│ a number: ParseIntError");
+    assert_phrase(&ran, "The wait may follow from that panic.");
 }
 
 #[test]

@@ -28,7 +28,12 @@ pub enum SearchKind {
     Trial(Trial),
     /// The test, by the plan in this encoded message.
     Directed(String),
+    /// Nobody: a linearizability check begins, and asks for its saved scenarios.
+    Recall,
 }
+
+/// The trials of saved scenarios are numbered from here, so that saving one moves no other trial.
+pub const FIRST_SAVED_TRIAL: u32 = 1 << 19;
 
 impl SearchKind {
     /// The trial, if it is one.
@@ -50,6 +55,8 @@ pub struct Trial {
     pub suspend: bool,
     /// The scenario's calls, for the report.
     pub calls: String,
+    /// The same calls as data: those before, those after, and then each thread's.
+    pub scenario: Vec<Vec<String>>,
     /// The method call that asks for this scenario.
     pub source: String,
     /// Where the test calls `run`, as `file:line:column`.
@@ -98,6 +105,8 @@ pub struct SearchResult {
     pub observations: Vec<String>,
     /// An encoded message from whatever drove a directed search.
     pub directed: Option<String>,
+    /// For [`SearchKind::Recall`], the saved scenarios, each as [`Trial::scenario`] has it.
+    pub saved: Vec<Vec<Vec<String>>>,
     /// For a [`Trial`], the share of the check's budget that was used since the previous one.
     pub spent: f64,
 }

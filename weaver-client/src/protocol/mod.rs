@@ -9,7 +9,7 @@ mod wire;
 
 pub use call::{CHANNEL_FD, CHANNEL_VARIABLE, Call, Op};
 pub use message::{
-    Answer, Failure, Reply, SERVING_VARIABLE, SUSPENSION, SearchKind, SearchRequest, SearchResult,
-    Stage, Trial,
+    Answer, FIRST_SAVED_TRIAL, Failure, Reply, SERVING_VARIABLE, SUSPENSION, SearchKind,
+    SearchRequest, SearchResult, Stage, Trial,
 };
 pub use wire::{Message, VERSION, WireError, decode, encode};

@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::builder::{FalseyValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+use super::Invocation;
 use super::values::{Given, List, Time, budget, seconds};
-use crate::replay::Token;
+use crate::replay::{Token, read_pasted};
 use crate::report::Outputs;
 use crate::schedule::{Check, Fault};
 use crate::search::{Shard, StrategyName};
@@ -61,7 +62,8 @@ pub(super) enum Command {
     },
     /// Runs one reported schedule again
     Replay {
-        /// The token from the report
+        /// The token from the report, or @FILE for one in a file
+        #[arg(value_parser = read_pasted)]
         token: Token,
         /// Stop at the failure and hand the process to gdb
         #[arg(long)]
@@ -174,11 +176,17 @@ pub(super) struct SearchFlags {
     /// The regression file [default: weaver-regressions.txt in the package or current folder]
     #[arg(long, value_name = "FILE", env = "WEAVER_REGRESSIONS")]
     pub regressions: Option<PathBuf>,
-    #[arg(long, env = "WEAVER_REPLAY", hide = true)]
+    #[arg(long, env = "WEAVER_REPLAY", hide = true, value_parser = read_pasted)]
     pub replay: Option<Token>,
 }
 
 impl SearchFlags {
+    /// The regression file of a program.
+    pub fn regression_file(&self, program: &Invocation) -> PathBuf {
+        let beside_package = || program.package().join("weaver-regressions.txt");
+        self.regressions.clone().unwrap_or_else(beside_package)
+    }
+
     /// The given options that decide which executions a search makes, by name.
     pub fn steering(&self) -> Vec<(&'static str, String)> {
         let options = [

@@ -45,6 +45,11 @@ pub(super) enum Error {
          and arguments as in the report, or search again"
     )]
     SearchNotReached,
+    #[error(
+        "WEAVER_REPLAY holds a token from `--explore`, which plain `cargo test` cannot replay; run \
+         `weaverd replay TOKEN -- TEST_BIN --exact NAME`, as in the report"
+    )]
+    WholeTestToken,
     #[error("cargo could not build the tests; correct what it reported above")]
     Build,
     #[error("the test's `{0}` option is wrong: {1}")]

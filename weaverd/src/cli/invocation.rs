@@ -39,6 +39,16 @@ impl Invocation {
         self.variable("CARGO_MANIFEST_DIR").unwrap_or_default().into()
     }
 
+    /// The test binary's name without cargo's hash.
+    pub fn target(&self) -> String {
+        let file = self.program.file_name().unwrap_or_default().to_string_lossy();
+        let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        file.rsplit_once('-')
+            .filter(|(_, end)| is_hash(end))
+            .map_or(&*file, |(name, _)| name)
+            .into()
+    }
+
     /// A variable as the program will see it.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let added = self.env.iter().find(|(added, _)| added == name);

@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use super::budget::Allowance;
 use super::run::{Next, Run, SearchIndex};
-use super::{Invocation, Result, SearchFlags, libtest};
+use super::{Error, Invocation, Result, SearchFlags, libtest, untraced};
+use crate::engine::Error::{TooLong, TooManyStops};
 use crate::engine::Launch;
 use crate::replay::Token;
-use crate::report::{Record, Status, shell_line};
+use crate::report::{Kind, Record, Status, shell_line};
 
 const DEFAULT_SEED: u64 = 0;
 
@@ -25,6 +27,8 @@ pub(super) struct Job {
     pub served: bool,
     /// Whether to print what a passing test wrote.
     pub shows_output: bool,
+    /// Its share of `--total`.
+    pub allowance: Option<Allowance>,
 }
 
 pub(super) struct Replay {
@@ -39,11 +43,12 @@ impl Job {
             name: invocation.program.display().to_string(),
             invocation,
             libtest: false,
-            whole_program,
+            whole_program: flags.replay.as_ref().map_or(whole_program, |it| it.whole_program),
             replay: flags.replay.clone().map(|token| Replay { token, gdb: None }),
             flags,
             served: false,
             shows_output: false,
+            allowance: None,
         }
     }
 
@@ -58,8 +63,20 @@ impl Job {
         let started = Instant::now();
         let finish = || -> Result<Record> {
             let mut run = Run::start(self)?;
-            while let Next::Told(_) = run.advance()? {}
-            Ok(run.into_record())
+            loop {
+                match run.advance() {
+                    Ok(Next::Told(_)) => {}
+                    Ok(Next::Ended) => return Ok(run.into_record()),
+                    Err(error @ Error::Engine(TooLong { .. } | TooManyStops { .. }))
+                        if run.kind() == Kind::OrdinaryTest && self.replay.is_none() =>
+                    {
+                        drop(run);
+                        let record = untraced::run_once(self)?.ok_or(error)?;
+                        return Ok(Record { seconds: started.elapsed().as_secs_f64(), ..record });
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
         };
         finish().unwrap_or_else(|error| Record {
             name: self.name.clone(),
@@ -84,23 +101,29 @@ impl Job {
     }
 
     pub fn regression_file(&self) -> PathBuf {
-        let beside_package = || self.invocation.package().join("weaver-regressions.txt");
-        self.flags.regressions.clone().unwrap_or_else(beside_package)
+        self.flags.regression_file(&self.invocation)
+    }
+
+    /// Says so if the regression file that the user named is not there to be read.
+    pub fn missing_regression_file(&self) -> Option<String> {
+        let is_missing = |file: &&PathBuf| !self.flags.save && !file.exists();
+        let file = self.flags.regressions.as_ref().filter(is_missing)?;
+        Some(format!("No saved schedule was run, because {} does not exist.", file.display()))
     }
 
     /// Its name in the regression file, which holds in every profile and checkout.
     pub fn key(&self) -> String {
         if self.libtest {
-            format!("{}::{}", self.target(), self.name)
+            format!("{}::{}", self.invocation.target(), self.name)
         } else {
             let file = self.invocation.program.file_name().unwrap_or_default().to_owned();
             shell_line([file].iter().chain(&self.invocation.args))
         }
     }
 
-    /// The lines to paste into a shell to replay `token`.
-    pub fn commands(&self, token: &Token) -> Vec<String> {
-        let mut words: Vec<OsString> = vec![own_name(), "replay".into(), token.to_string().into()];
+    /// The lines to paste into a shell to replay `token`, for which `word` stands.
+    pub fn commands(&self, token: &Token, word: &str) -> Vec<String> {
+        let mut words: Vec<OsString> = vec![own_name(), "replay".into(), word.into()];
         // The searches before this one must go as they did.
         let mut earlier = if token.search > 0 { self.flags.steering() } else { Vec::new() };
         let suppressions = self.suppressions().map(|file| file.to_string_lossy().into_owned());
@@ -126,7 +149,8 @@ impl Job {
                         format!("WEAVER_{}={} ", name.to_uppercase(), shell_line([value]))
                     };
                     let earlier: String = earlier.iter().map(set).collect();
-                    Some(format!("WEAVER_REPLAY={token} {earlier}{}", self.cargo_command()?))
+                    let word = shell_line([word]);
+                    Some(format!("WEAVER_REPLAY={word} {earlier}{}", self.cargo_command()?))
                 });
         through_cargo.flatten().into_iter().chain([direct]).collect()
     }
@@ -141,22 +165,12 @@ impl Job {
         let tests = self.invocation.package().join("tests").read_dir().into_iter().flatten();
         let mut names =
             tests.filter_map(|test| Some(test.ok()?.path().file_stem()?.to_str()?.to_owned()));
-        words.push(match names.find(|name| name.replace('-', "_") == self.target()) {
+        words.push(match names.find(|name| name.replace('-', "_") == self.invocation.target()) {
             Some(name) => format!("--test={name}"),
             None => "--tests".into(),
         });
         words.extend(["--", "--exact", &self.name, "--include-ignored"].map(String::from));
         Some(shell_line(words))
-    }
-
-    /// The test binary's name without cargo's hash.
-    fn target(&self) -> String {
-        let file = self.invocation.program.file_name().unwrap_or_default().to_string_lossy();
-        let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
-        file.rsplit_once('-')
-            .filter(|(_, end)| is_hash(end))
-            .map_or(&*file, |(name, _)| name)
-            .into()
     }
 }
 

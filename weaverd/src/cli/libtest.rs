@@ -59,6 +59,11 @@ pub(super) fn select(binary: &Invocation) -> Result<Vec<Test>> {
     Ok(selected.into_iter().map(|name| Test { ignored: ignored.contains(&name), name }).collect())
 }
 
+/// Every test of the binary, whatever its arguments select.
+pub(super) fn all(binary: &Invocation) -> Result<Vec<String>> {
+    list(binary, Vec::new())
+}
+
 fn list(binary: &Invocation, mut args: Vec<OsString>) -> Result<Vec<String>> {
     args.extend(["--list", "--format=terse"].map(Into::into));
     let listing = binary.command_with(&args).stdin(Stdio::null()).output();

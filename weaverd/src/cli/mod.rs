@@ -1,6 +1,7 @@
 //! The command line.
 
 mod args;
+mod budget;
 mod cargo;
 mod doctor;
 mod error;
@@ -12,6 +13,8 @@ mod progress;
 mod results;
 mod run;
 mod serve;
+mod suite;
+mod untraced;
 mod values;
 
 use std::ffi::OsString;
@@ -25,8 +28,7 @@ use self::error::{Error, Result};
 use self::invocation::Invocation;
 use self::job::{Job, Replay};
 use self::results::{Exit, Results};
-use crate::engine::interrupted;
-use crate::report::{Record, Status};
+use crate::report::printable;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -49,9 +51,9 @@ fn dispatch(command: Command) -> Result<Exit> {
             if plain || libtest::runs_no_tests(&binary) {
                 return Err(binary.exec());
             }
-            run_tests(&[binary], options)
+            suite::run(&[binary], options)
         }
-        Command::Test { options, cargo } => run_tests(&cargo::test_binaries(cargo)?, options),
+        Command::Test { options, cargo } => suite::run(&cargo::test_binaries(cargo)?, options),
         Command::Explore { search, files, program } => {
             let job = Job::program(Invocation::resolve(program.command)?, true, search);
             run_alone(&job, Results::new(files.into()))
@@ -79,54 +81,12 @@ fn run_alone(job: &Job, mut results: Results) -> Result<Exit> {
     Ok(results.finish())
 }
 
-fn run_tests(binaries: &[Invocation], options: TestOptions) -> Result<Exit> {
-    interrupts::watch();
-    let mut results = Results::new(options.files.into());
-    let (mut listed, mut runnable) = (0, 0);
-    for binary in binaries {
-        let skipped = |name: String, reason: &str| Record {
-            name,
-            status: Status::Skipped(reason.into()),
-            ..Record::default()
-        };
-        if !libtest::is_test_binary(binary)? {
-            let name = binary.program.display().to_string();
-            results.add(skipped(name, "it has its own harness; use `weaverd explore`"));
-            continue;
-        }
-        if libtest::runs_no_tests(binary) {
-            binary
-                .command()
-                .status()
-                .map_err(|error| Error::Start(binary.program.clone(), error))?;
-            runnable += 1;
-            continue;
-        }
-        for test in libtest::select(binary)? {
-            listed += 1;
-            runnable += usize::from(!test.ignored);
-            results.add(if test.ignored {
-                skipped(test.name, "ignored")
-            } else if interrupted() {
-                skipped(test.name, "interrupted")
-            } else {
-                Job::test(binary, test.name, options.explore, options.search.clone()).run()
-            });
-        }
-    }
-    results.tally();
-    let exit = results.finish();
-    // As cargo's runner, this sees one binary of many, and another may hold the test.
-    match (runnable, listed) {
-        (0, 0) if !cargo::is_parent() => Err(Error::NoTests),
-        (0, _) if !cargo::is_parent() => Err(Error::OnlyIgnored),
-        _ => Ok(exit),
-    }
-}
-
-fn replay_job(replay: Replay, command: Vec<OsString>, flags: SearchFlags) -> Result<Job> {
+fn replay_job(replay: Replay, command: Vec<OsString>, mut flags: SearchFlags) -> Result<Job> {
     let invocation = Invocation::resolve(command)?;
     let explore = replay.token.whole_program;
+    if flags.replay.take().is_some_and(|other| other != replay.token) {
+        warn("WEAVER_REPLAY was not used: the token on the command line wins.");
+    }
     let job = if replay.token.libtest {
         if !libtest::is_test_binary(&invocation)? {
             return Err(Error::SearchNotReached);
@@ -144,6 +104,10 @@ fn replay_job(replay: Replay, command: Vec<OsString>, flags: SearchFlags) -> Res
 fn say(text: &str) {
     let mut stdout = io::stdout();
     let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+}
+
+fn warn(note: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(note));
 }
 
 fn complain(error: &dyn std::fmt::Display) {

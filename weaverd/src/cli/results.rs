@@ -20,16 +20,23 @@ pub(super) enum Exit {
 pub(super) struct Results {
     outputs: Outputs,
     records: Vec<Record>,
+    is_quiet: bool,
 }
 
 impl Results {
     pub fn new(outputs: Outputs) -> Results {
-        Results { outputs, records: Vec::new() }
+        Results { outputs, records: Vec::new(), is_quiet: false }
+    }
+
+    /// If `is_quiet`, a test with one thread and nothing else to say is only counted.
+    pub fn quiet(self, is_quiet: bool) -> Results {
+        Results { is_quiet, ..self }
     }
 
     pub fn add(&mut self, record: Record) {
         match &record.status {
             Status::Error(reason) => complain(&format!("{}: {reason}", record.name)),
+            _ if self.is_quiet && record.is_unremarkable() => {}
             status => {
                 let gap = if matches!(status, Status::Failed(_)) { "\n" } else { "" };
                 say(&(report::terminal(&record, Style::of(&io::stdout())) + gap));
@@ -38,21 +45,9 @@ impl Results {
         self.records.push(record);
     }
 
-    /// Prints how many tests ended each way.
-    pub fn tally(&self) {
-        let mut counts = [(0, "passed"), (0, "failed"), (0, "skipped"), (0, "could not be run")];
-        for record in &self.records {
-            let kind = match record.status {
-                Status::Pass => 0,
-                Status::Failed(_) => 1,
-                Status::Skipped(_) => 2,
-                Status::Error(_) => 3,
-            };
-            counts[kind].0 += 1;
-        }
-        let parts = counts.iter().filter(|(n, _)| *n > 0).map(|(n, word)| format!("; {n} {word}"));
-        let tests = report::count(self.records.len() as u64, "test");
-        say(&format!("{tests}{}\n", parts.collect::<String>()));
+    /// Prints how the tests ended.
+    pub fn summarise(&self) {
+        say(&report::summary(&self.records));
     }
 
     pub fn finish(self) -> Exit {

@@ -10,7 +10,7 @@ use crossbeam_channel::Receiver;
 use weaver::protocol::{Reply, SERVING_VARIABLE, decode, encode};
 
 use super::run::{Next, Run};
-use super::{Error, Exit, Invocation, Job, Result, SearchFlags, interrupts, say};
+use super::{Error, Exit, Invocation, Job, Result, SearchFlags, interrupts, say, suite, warn};
 use crate::report::{self, Style};
 
 pub(super) fn serve(test: Option<String>, flags: SearchFlags, command: Vec<OsString>) -> Exit {
@@ -36,13 +36,17 @@ fn answer(
     flags: SearchFlags,
     command: Vec<OsString>,
 ) -> Result<()> {
-    let mut copy = Invocation::resolve(command)?;
+    let binary = Invocation::resolve(command)?;
+    let mut copy = binary.clone();
     copy.env.push((SERVING_VARIABLE.into(), "1".into()));
     let job = match test {
         Some(name) => Job::test(&copy, name, false, flags),
         None => Job::program(copy, false, flags),
     };
     let job = Job { served: true, ..job };
+    if job.whole_program {
+        return Err(Error::WholeTestToken);
+    }
     let mut run = Run::start(&job)?;
     for () in requests {
         match run.advance()? {
@@ -51,6 +55,11 @@ fn answer(
                 return Err(Error::CopyEnded(report::terminal(&run.into_record(), Style::Plain)));
             }
         }
+    }
+    // The harness hides nothing that goes to this process's standard error.
+    let strays = job.libtest.then(|| suite::stray_schedules(&binary, &job.flags));
+    for note in run.unused().into_iter().chain(strays.into_iter().flatten()) {
+        warn(&format!("{}: {note}", job.name));
     }
     Ok(())
 }

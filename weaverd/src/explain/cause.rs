@@ -3,13 +3,17 @@
 //! It slides a switch along a thread until one more step turns the failure into a pass. That step
 //! is half of the pair, and the passing execution is the proof.
 
+use super::panics::panic_counters;
+use super::planned::Run;
 use super::plans::{UNTIL_BLOCKED, until_blocked};
 use super::shrink::boundary;
-use super::trials::{Run, Trials};
+use super::trials::Trials;
 use crate::schedule::{Segment, Step, StepKind, ThreadId};
 
 /// How far into a critical section to look for the data that it guards.
 const CRITICAL_SECTION: usize = 2000;
+/// How many of the steps in a window are compared with those of the critical section.
+const MOST_INTRUDERS: usize = 50_000;
 /// How many of the last segments may be interrupted in the search for a passing order.
 const STARTING_POINTS: usize = 6;
 
@@ -46,9 +50,15 @@ pub struct Cause {
 /// The cause of a failure. If `may_shift`, the failure may be replaced by one that is preempted
 /// right before the decisive step.
 pub fn find(trials: &mut Trials, failure: &mut Run, may_shift: bool) -> Option<Cause> {
+    if !failure.execution.trace.whole {
+        return None;
+    }
     let preempted =
         (0..failure.shape.segments.len()).rev().filter(|at| failure.shape.preempted[*at]);
     for at in preempted.collect::<Vec<_>>() {
+        if trials.is_spent() {
+            return None;
+        }
         if let Some(cause) = slide_preemption(trials, failure, at, may_shift) {
             return Some(cause);
         }
@@ -97,10 +107,33 @@ fn slide_preemption(
     }
     let switch = start + enough as usize - 1;
     let (failed, passed) = (&shifted.execution.trace.steps, &passing.execution.trace.steps);
-    let window = window(failed, passed, switch, too_few.map(|steps| start + steps as usize))?;
-    let reason = Reason::Window(window, guarded_window(failed, passed, switch, window));
+    let (counters, opens) =
+        (panic_counters(trials.subject.machine()), too_few.map(|steps| start + steps as usize));
+    // If all that intrudes follows a panic, that panic was handled and the failure comes later.
+    let (failed, window) = [true, false].into_iter().find_map(|is_fatal| {
+        let failed = without_aftermath(failed, switch, &counters, is_fatal);
+        let window = window(&failed, passed, switch, opens)?;
+        Some((failed, window))
+    })?;
+    let reason = Reason::Window(window, guarded_window(&failed, passed, switch, window));
     *failure = shifted;
     Some(Cause { reason, switch, passing })
+}
+
+/// The steps with no address where they cannot be a cause: on std's count of panics and, if the
+/// first panic after `switch` is fatal, in the unwinding of its thread.
+fn without_aftermath(steps: &[Step], switch: usize, counters: &[u64], is_fatal: bool) -> Vec<Step> {
+    let (mut steps, mut unwinding) = (steps.to_vec(), None);
+    for (at, step) in steps.iter_mut().enumerate() {
+        let is_counter = counters.contains(&step.address);
+        if is_fatal && is_counter && at >= switch && step.kind == StepKind::Atomic {
+            unwinding.get_or_insert(step.thread);
+        }
+        if is_counter || unwinding == Some(step.thread) {
+            (step.kind, step.address) = (StepKind::Local, 0);
+        }
+    }
+    steps
 }
 
 /// Whether a step changes what it touches.
@@ -152,10 +185,13 @@ fn guarded_window(
     let is_release = |step: &Step| step.address == lock.address && changes(step);
     let inside = (locked + 1..failed.len().min(locked + CRITICAL_SECTION))
         .take_while(|at| failed[*at].thread == lock.thread && !is_release(&failed[*at]));
-    let written: Vec<usize> = (switch..locked).filter(|at| changes(&failed[*at])).collect();
+    // A write that spoils the data says more than a read that comes too soon.
+    let mut between: Vec<usize> = (switch..locked).filter(|at| failed[*at].address != 0).collect();
+    between.sort_by_key(|at| !changes(&failed[*at]));
     let race = |closed: usize| {
         let step = &failed[closed];
-        let intrudes = *written.iter().find(|at| conflict(step, &failed[**at]))?;
+        let intrudes =
+            *between.iter().take(MOST_INTRUDERS).find(|at| conflict(step, &failed[**at]))?;
         let is_same = |at: &usize| (passed[*at].pc, passed[*at].address) == (step.pc, step.address);
         let alone = (switch..passed.len()).take_while(|at| !conflict(step, &passed[*at]));
         let closes = alone.filter(|at| passed[*at].thread == step.thread).find(is_same)?;
@@ -165,7 +201,9 @@ fn guarded_window(
         Some(Window { opens, intrudes, closes, closed: Some(closed) })
     };
     let races = inside.filter(|at| !matches!(failed[*at].kind, StepKind::Atomic)).filter_map(race);
-    let best = races.min_by_key(|race| (race.opens.is_none(), !changes(&passed[race.closes])))?;
+    let best = races.min_by_key(|race| {
+        (!changes(&failed[race.intrudes]), race.opens.is_none(), !changes(&passed[race.closes]))
+    })?;
     Some(Window { opens: best.opens.or(window.opens), ..best })
 }
 
@@ -182,7 +220,8 @@ fn find_order(trials: &mut Trials, failure: &Run) -> Option<Cause> {
         });
         cut.chain([until_blocked(thread)]).collect::<Vec<_>>()
     };
-    let mut points: Vec<usize> = (0..segments.len()).map(|at| start_of(segments, at)).collect();
+    let last_segments = segments.len().saturating_sub(STARTING_POINTS)..segments.len();
+    let mut points: Vec<usize> = last_segments.map(|at| start_of(segments, at)).collect();
     points.extend(
         (0..failed.len()).filter(|at| failed[*at].kind == StepKind::Spawn).map(|at| at + 1),
     );
@@ -204,6 +243,9 @@ fn find_order(trials: &mut Trials, failure: &Run) -> Option<Cause> {
     for point in points.into_iter().rev().take(STARTING_POINTS) {
         for thread in threads() {
             let is_running = failed.get(point).is_none_or(|step| step.thread == thread);
+            if trials.is_spent() {
+                return None;
+            }
             if is_running || trials.passing(&interrupted_at(point, thread)).is_none() {
                 continue;
             }

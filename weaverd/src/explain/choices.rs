@@ -2,7 +2,8 @@
 //! puts the rest into words.
 
 use super::inspect::Examined;
-use super::trials::{Run, Trials};
+use super::planned::Run;
+use super::trials::Trials;
 use super::wording::at;
 use crate::debuginfo::Frame;
 use crate::report::{Need, count};

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::choices::Told;
 use super::inspect::{Calls, Examined, Inspector, Seen};
 use super::operations::Operation;
+use super::planned::{Delay, Run};
 use super::select::{Selection, births};
-use super::trials::{Delay, Run};
 use super::wording::{callee, duration, verb};
 use crate::debuginfo::Frame;
 use crate::engine::Wait;
@@ -88,7 +88,14 @@ impl Narrator<'_> {
             let told = [action, self.block(seen)];
             if told.iter().any(Option::is_some) {
                 if let Some(&first) = missed.first().filter(|_| !seen.calls.is_acquiring()) {
-                    let text = format!("{} not shown", count(missed.len() as u64, "shared step"));
+                    let steps = match self.run.positions {
+                        None => count(missed.len() as u64, "shared step"),
+                        _ => count(
+                            (self.run.position_of(at) - self.run.position_of(first)) as u64,
+                            "step",
+                        ),
+                    };
+                    let text = format!("{steps} not shown");
                     let thread = self.run.execution.trace.steps[first].thread;
                     events.push((at, 0, event(thread, EventKind::Gap, text, &Calls::default())));
                 }

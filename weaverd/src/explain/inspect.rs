@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::operations::{Operation, operation};
+use super::planned::Run;
 use crate::debuginfo::{Activation, Frame, Named, Shape};
 use crate::engine::{Answer, Driver, Machine, Outcome, Result, Status, Subject, Wait};
 use crate::schedule::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
@@ -163,17 +164,19 @@ impl Inspector {
     pub fn examine(
         &mut self,
         subject: &mut Subject,
-        run: &super::trials::Run,
+        run: &Run,
         wanted: &BTreeSet<usize>,
         to_end: bool,
     ) -> Result<Examined> {
-        let stops = wanted.iter().flat_map(|at| [*at, at + 1]);
+        let wanted: BTreeMap<usize, usize> =
+            wanted.iter().map(|index| (run.position_of(*index), *index)).collect();
+        let stops = wanted.keys().flat_map(|at| [*at, at + 1]).collect();
         let schedule = &run.execution.schedule;
         subject.adopt(schedule);
         let mut driver = Examining {
             inspector: self,
             follow: Follow::new(schedule.segments.clone()),
-            stops: stops.collect(),
+            stops,
             run,
             wanted,
             to_end,
@@ -208,8 +211,9 @@ impl Examined {
 struct Examining<'a> {
     inspector: &'a mut Inspector,
     follow: Follow,
-    run: &'a super::trials::Run,
-    wanted: &'a BTreeSet<usize>,
+    run: &'a Run,
+    /// The index in the trace of each wanted step, by how many steps come before it.
+    wanted: BTreeMap<usize, usize>,
     stops: BTreeSet<usize>,
     to_end: bool,
     examined: Examined,
@@ -230,8 +234,9 @@ pub fn at_most(grant: Grant, steps: u64) -> Grant {
 
 impl Driver for Examining<'_> {
     fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
-        let now = machine.steps().len();
-        let latest = self.examined.steps.get_mut(&now.wrapping_sub(1));
+        let now = machine.view().steps as usize;
+        let latest = self.wanted.get(&now.wrapping_sub(1));
+        let latest = latest.and_then(|index| self.examined.steps.get_mut(index));
         if let Some(seen) = latest.filter(|seen| seen.blocked.is_none()) {
             seen.values[1] = value_at(machine, &seen.step);
             if let Status::Blocked(wait) = machine.status(seen.step.thread) {
@@ -244,19 +249,23 @@ impl Driver for Examining<'_> {
         }
         let Some(grant) = self.follow.choose(&machine.view()) else { return Ok(Answer::Default) };
 
-        let preemption = self.run.preemptions.binary_search_by_key(&now, |(step, _)| *step);
+        let index = self.run.index_of(now);
+        let preemption = self.run.preemptions.binary_search_by_key(&index, |(step, _)| *step);
+        let preemption = preemption.ok().filter(|_| self.run.position_of(index) == now);
         let is_near = || self.wanted.range(now.saturating_sub(1)..=now).next().is_some();
         if let Some((_, thread)) =
-            preemption.ok().map(|at| self.run.preemptions[at]).filter(|_| is_near())
+            preemption.map(|at| self.run.preemptions[at]).filter(|_| is_near())
         {
-            self.examined.preempted.insert(now, (thread, self.inspector.calls(machine, thread, 0)));
+            self.examined
+                .preempted
+                .insert(index, (thread, self.inspector.calls(machine, thread, 0)));
         }
         if let Some(step) =
-            self.run.execution.trace.steps.get(now).filter(|_| self.wanted.contains(&now))
+            self.run.execution.trace.steps.get(index).filter(|_| self.wanted.contains_key(&now))
         {
             let calls = self.inspector.calls(machine, step.thread, step.address);
             let values = [value_at(machine, step), None];
-            self.examined.steps.insert(now, Seen { step: *step, calls, values, blocked: None });
+            self.examined.steps.insert(index, Seen { step: *step, calls, values, blocked: None });
         }
         Ok(Answer::Run(next_stop.map_or(grant, |stop| at_most(grant, (stop - now) as u64))))
     }

@@ -10,12 +10,15 @@ mod gdb;
 mod inspect;
 mod operations;
 mod panics;
+mod planned;
 mod plans;
 mod races;
+mod refind;
 mod replays;
 mod select;
 mod shrink;
 mod story;
+mod thinning;
 mod trials;
 mod verdict;
 mod waits;
@@ -24,12 +27,16 @@ mod wording;
 use std::time::Duration;
 
 pub use gdb::{DebugError, debug, is_debugging};
-pub use replays::{Replayed, Saved, replay, run_saved};
-use trials::{Run, Trials};
+use planned::Run;
+pub use refind::{Refound, landmarks, refind};
+pub use replays::{Replayed, replay};
+use trials::Trials;
 pub use verdict::unsearched;
 
 use crate::engine::{Execution, Outcome, Result, Subject};
-use crate::report::{Finding, Need};
+use crate::replay::Token;
+use crate::report::{Finding, Need, count};
+use crate::schedule::Schedule;
 
 const SHRINKING_TIME: Duration = Duration::from_secs(3);
 const SHEDDING_TIME: Duration = Duration::from_secs(2);
@@ -45,24 +52,26 @@ pub struct Options {
     pub shrink: bool,
 }
 
-/// A finding, and the steps of it at which a debugger should stop.
-struct Explained {
-    finding: Finding,
+/// A failure, explained.
+pub struct Explained {
+    /// What to report.
+    pub finding: Finding,
+    /// How to run it again.
+    pub token: Token,
+    /// The same schedule, with every segment spelled out.
+    pub schedule: Schedule,
+    /// After how many steps a debugger should stop: at the decisive switch, and at the panic.
     switch: Option<usize>,
     panic: Option<usize>,
 }
 
 /// Explains a failure.
-pub fn explain(subject: &mut Subject, failure: Execution, options: &Options) -> Result<Finding> {
-    Ok(analyse(subject, &failure, options)?.finding)
-}
-
-fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Result<Explained> {
+pub fn explain(subject: &mut Subject, failure: &Execution, options: &Options) -> Result<Explained> {
     let mut trials = Trials::new(subject, failure);
     let Some(mut run) = trials.failing(&failure.schedule.segments) else {
-        let mut finding = bare(subject, failure, options);
-        races::describe(subject, failure, &mut finding)?;
-        return Ok(Explained { finding, switch: None, panic: None });
+        let mut explained = bare(subject, failure, options);
+        races::describe(subject, failure, &mut explained.finding)?;
+        return Ok(explained);
     };
     if options.shrink {
         run = simplify(&mut trials, run);
@@ -71,27 +80,29 @@ fn analyse(subject: &mut Subject, failure: &Execution, options: &Options) -> Res
     // A race is its own cause, in either order.
     let is_race = matches!(failure.outcome, Outcome::DataRace(_));
     let cause = if is_race { None } else { cause::find(&mut trials, &mut run, options.shrink) };
-
-    // The token leaves out the segments that the default policy chooses anyway.
-    trials.choose(&run.execution.schedule.choices);
-    let brief = trials.schedule(&run.shape.segments[..run.shape.needed]);
+    let handled = trials.handled;
+    let token = replays::shortest_token(subject, &run, options.search)?;
     races::place_missed_stores(subject, &mut run.execution)?;
-    let steps = &run.execution.trace.steps;
-    let is_enough = subject.replay(&brief)?.trace.steps == *steps;
-    let schedule = if is_enough { brief } else { run.execution.schedule.clone() };
 
-    let mut finding = unsearched(&run.execution);
+    let mut finding = verdict::outline(&run.execution, &handled);
     finding.preemptions = run.preemptions.len();
-    let panic = story::tell(subject, &run, cause.as_ref(), &mut finding)?;
-    finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
-    races::describe(subject, &run.execution, &mut finding)?;
     finding.needs.extend(run.delays.first().map(|_| Need::Stall));
+    if !run.execution.trace.whole {
+        finding.notes.push(format!(
+            "The execution takes {}, so only its end is traced, and no decisive pair is sought.",
+            count(run.length() as u64, "step")
+        ));
+        run = thinning::thin(subject, run)?;
+    }
+    let panic = story::tell(subject, &run, cause.as_ref(), &handled, &mut finding)?;
+    races::describe(subject, &run.execution, &mut finding)?;
     if run.shape.needed == 0 && finding.needs.is_empty() && !is_race {
         finding.facts.push("It fails even when each thread just runs until it blocks.".into());
     }
     story::add_sources(subject.machine(), &mut finding);
     let switch = cause.map(|cause| cause.switch).or(run.preemptions.last().map(|(step, _)| *step));
-    Ok(Explained { finding, switch, panic })
+    let [switch, panic] = [switch, panic].map(|index| Some(run.position_of(index?)));
+    Ok(Explained { finding, token, schedule: run.execution.schedule, switch, panic })
 }
 
 /// The simplest run of the same failure: fewest unusual choices first, then fewest preemptions.
@@ -106,23 +117,24 @@ fn simplify(trials: &mut Trials, mut run: Run) -> Run {
     trials.allow(Some(SHRINKING_TIME));
     let shrunk = shrink::shrink(run.shape.clone(), &mut |plan| trials.attempt(plan));
     trials.allow(None);
-    run = trials.failing(&shrunk.plan()).unwrap_or(run);
+    if shrunk != run.shape {
+        run = trials.failing(&shrunk.plan()).unwrap_or(run);
+    }
     // A simpler schedule may need fewer still.
     trials.allow(Some(SHEDDING_TIME));
     choices::shed(trials, run)
 }
 
 /// The finding for a failure that could not be traced again.
-fn bare(subject: &Subject, failure: &Execution, options: &Options) -> Finding {
-    let mut finding = unsearched(failure);
-    let (schedule, steps) = (failure.schedule.clone(), &failure.trace.steps);
-    finding.token = Some(replays::token(subject.machine(), schedule, steps, options.search));
-    finding.preemptions = failure.preemptions;
-    let reason = match () {
-        () if crate::engine::interrupted() => "Weaver was interrupted",
-        () if !failure.trace.whole => "the execution is too long to keep",
-        () => "the program did something else when it was run again under the same schedule",
+fn bare(subject: &Subject, failure: &Execution, options: &Options) -> Explained {
+    let mut finding = Finding { preemptions: failure.preemptions, ..unsearched(failure) };
+    let reason = if crate::engine::interrupted() {
+        "Weaver was interrupted"
+    } else {
+        "the program did something else when it was run again under the same schedule"
     };
     finding.notes.push(format!("There is no trace, because {reason}."));
-    finding
+    let (schedule, steps) = (failure.schedule.clone(), &failure.trace.steps);
+    let token = replays::token(subject.machine(), schedule.clone(), steps, options.search);
+    Explained { finding, token, schedule, switch: None, panic: None }
 }

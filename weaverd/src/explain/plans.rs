@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::schedule::{Segment, ThreadId};
+use crate::replay::BY_DEFAULT;
+use crate::schedule::{Schedule, Segment, ThreadId};
 
 /// In a plan, a segment this long runs until its thread blocks, spins or exits.
 pub const UNTIL_BLOCKED: u64 = u64::MAX;
@@ -13,6 +14,14 @@ pub type Edit = fn(&[Segment], usize) -> Option<Vec<Segment>>;
 /// A segment that runs `thread` for as long as it can.
 pub fn until_blocked(thread: ThreadId) -> Segment {
     Segment { thread, steps: UNTIL_BLOCKED, stall: Duration::ZERO }
+}
+
+/// A schedule's threads in the same order, each running for as long as it can.
+pub fn loosened(schedule: &Schedule) -> Schedule {
+    let mut plan = schedule.clone();
+    let named = plan.segments.iter_mut().filter(|segment| segment.thread != BY_DEFAULT);
+    named.for_each(|segment| segment.steps = UNTIL_BLOCKED);
+    plan
 }
 
 pub fn is_preempted(segment: &Segment) -> bool {

@@ -3,29 +3,50 @@
 use object::{Object, ObjectSection, SectionKind};
 
 use super::inspect::{Inspector, at_most};
+use super::planned::Run;
 use super::wording::{at, thread_names};
 use crate::debuginfo::DebugFile;
 use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Subject};
-use crate::replay::Token;
+use crate::replay::{BY_DEFAULT, Token};
 use crate::schedule::{Follow, Schedule, Scheduler, Step};
 
 /// The execution that a token led to.
 pub struct Replayed {
     /// The execution.
     pub execution: Execution,
-    /// How it differed from the one that the token was made from.
-    pub notes: Vec<String>,
+    /// Whether the program's code is not what the token was made from.
+    pub has_changed: bool,
+    /// Where the execution left the one that was recorded, such as `at step 17, with main at ..`.
+    pub divergence: Option<String>,
 }
 
-/// What a test's saved schedules did.
-#[derive(Default)]
-pub struct Saved {
-    /// The first that failed.
-    pub failure: Option<Execution>,
-    /// How many were run.
-    pub executions: u64,
-    /// Which no longer apply.
-    pub notes: Vec<String>,
+impl Replayed {
+    /// How it differed from the execution that the token was made from.
+    pub fn notes(&self) -> Vec<String> {
+        let changed =
+            self.has_changed.then_some("The program has changed since this token was made.");
+        let diverged = self.divergence.as_ref().map(|place| {
+            format!("The replay diverged {place}, so it is not the execution that was recorded.")
+        });
+        changed.map(String::from).into_iter().chain(diverged).collect()
+    }
+}
+
+/// The token of a run. It leaves out what the default policy chooses anyway.
+pub fn shortest_token(subject: &mut Subject, run: &Run, search: u32) -> Result<Token> {
+    let Execution { schedule: whole, trace, outcome, .. } = &run.execution;
+    let brief = Schedule { segments: run.brief(), ..whole.clone() };
+    let again = follow(subject, &brief)?;
+    let is_enough = again.trace.steps == trace.steps && again.outcome == *outcome;
+    let schedule = if is_enough { brief } else { whole.clone() };
+    Ok(token(subject.machine(), schedule, &trace.steps, search))
+}
+
+fn follow(subject: &mut Subject, schedule: &Schedule) -> Result<Execution> {
+    if schedule.segments.iter().any(|segment| segment.thread == BY_DEFAULT) {
+        return Ok(Run::of(subject, schedule, &schedule.segments, None)?.execution);
+    }
+    subject.replay(schedule)
 }
 
 /// The token for a schedule that took these steps.
@@ -65,47 +86,21 @@ fn divergence(token: &Token, execution: &Execution) -> Option<(usize, bool)> {
 
 /// Runs a token's schedule. The subject must be paused at the token's search.
 pub fn replay(subject: &mut Subject, token: &Token) -> Result<Replayed> {
-    let execution = subject.replay(&token.schedule)?;
-    let mut notes = Vec::new();
-    if build(subject.machine()) != token.build {
-        notes.push("The program has changed since this token was made.".to_owned());
-    }
-    if let Some(divergence) = divergence(token, &execution) {
-        notes.push(format!(
-            "The replay diverged {}, so it is not the execution that was recorded. Check the \
-             program's arguments and environment, or search again.",
-            describe(subject, token, divergence)?
-        ));
-    }
-    Ok(Replayed { execution, notes })
-}
-
-/// Runs saved schedules until one fails. Even one that no longer applies is a real execution.
-pub fn run_saved(subject: &mut Subject, tokens: &[Token], search: u32) -> Result<Saved> {
-    let mut saved = Saved::default();
-    for token in tokens.iter().filter(|token| token.search == search) {
-        let execution = subject.replay(&token.schedule)?;
-        saved.executions += 1;
-        if execution.outcome.is_failure() {
-            saved.notes.push(format!("The saved schedule {token} fails again."));
-            saved.failure = Some(execution);
-            break;
-        }
-        if let Some(divergence) = divergence(token, &execution) {
-            saved.notes.push(format!(
-                "The saved schedule {token} no longer applies: it diverges {}. Weaver searched \
-                 afresh; the line can be deleted.",
-                describe(subject, token, divergence)?
-            ));
-        }
-    }
-    Ok(saved)
+    let execution = follow(subject, &token.schedule)?;
+    let has_changed = build(subject.machine()) != token.build;
+    let divergence = divergence(token, &execution).map(|at| describe(subject, &execution, at));
+    Ok(Replayed { has_changed, divergence: divergence.transpose()?, execution })
 }
 
 /// Says where a divergence is, by replaying up to it.
-fn describe(subject: &mut Subject, token: &Token, (step, exact): (usize, bool)) -> Result<String> {
-    let follow = Follow::new(token.schedule.segments.clone());
-    let mut approach = Approach { follow, step, inspector: Inspector::default(), place: None };
+fn describe(
+    subject: &mut Subject,
+    run: &Execution,
+    (step, exact): (usize, bool),
+) -> Result<String> {
+    let follow = Follow::new(run.schedule.segments.clone());
+    let inspector = Inspector::default();
+    let mut approach = Approach { follow, step, exact, inspector, place: None };
     subject.execute(&mut approach)?;
     let place = approach.place.map(|place| format!(", with {place}")).unwrap_or_default();
     Ok(format!("{} step {step}{place}", if exact { "at" } else { "after" }))
@@ -115,6 +110,8 @@ fn describe(subject: &mut Subject, token: &Token, (step, exact): (usize, bool)) 
 struct Approach {
     follow: Follow,
     step: usize,
+    /// Whether the thread that runs at `step` is already the wrong one.
+    exact: bool,
     inspector: Inspector,
     place: Option<String>,
 }
@@ -124,10 +121,12 @@ impl Driver for Approach {
         /// A thread that exits takes fewer steps than this after its last line.
         const WATCHED: usize = 200;
         let grant = self.follow.choose(&machine.view());
-        let left = self.step.saturating_sub(machine.steps().len());
-        let expected = grant.filter(|_| self.follow.divergence.is_none());
+        let left = self.step.saturating_sub(machine.view().steps as usize);
+        let expected = grant.filter(|_| left > 0 || !self.exact);
         let thread = expected.map_or(machine.running(), |grant| grant.thread);
-        if let Some(frame) = self.inspector.calls(machine, thread, 0).own.first() {
+        if left <= WATCHED
+            && let Some(frame) = self.inspector.calls(machine, thread, 0).own.first()
+        {
             self.place = Some(thread_names(machine).swap_remove(thread.index()) + &at(Some(frame)));
         }
         Ok(match grant {

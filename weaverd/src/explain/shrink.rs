@@ -15,6 +15,11 @@ pub const SWEEP: u64 = 64;
 /// By how many steps a preemption is moved.
 const NUDGES: [i64; 16] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 100, 200];
 
+/// How many segments are edited one by one, at each end of the part that was chosen.
+const EDITED: usize = 256;
+/// How many segments one edit of a span may copy.
+const MOST_COPIED: usize = 1 << 24;
+
 /// A failing schedule as it ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Failing {
@@ -83,15 +88,16 @@ struct Shrinker<'a> {
 
 impl Shrinker<'_> {
     fn run(&mut self) -> Option<()> {
-        loop {
+        while self.best.needed > 0 {
             let before = self.best.cost();
             self.clear_spans()?;
             self.edit_each()?;
             // The rest takes many trials, so it waits until the cheap edits are stuck.
             if self.best.cost() == before && !self.reposition()? && !self.sweep()? {
-                return Some(());
+                break;
             }
         }
+        Some(())
     }
 
     /// Tries a plan, and says whether it is the best so far.
@@ -111,13 +117,17 @@ impl Shrinker<'_> {
 
     /// Halving spans clears a random schedule's many needless preemptions in few trials.
     fn clear_spans(&mut self) -> Option<()> {
-        let mut span = self.best.segments.len();
+        let length = self.best.segments.len();
+        let mut span = length.min(MOST_COPIED / length.max(1));
         while span > 1 && self.best.preemptions() > 0 {
             let mut end = self.best.segments.len();
             while end > 0 {
-                let (start, plan) = (end.saturating_sub(span), self.best.plan());
-                if !self.improves(pull_span(&plan, start, end))? {
-                    self.improves(push_span(&plan, start, end))?;
+                let start = end.saturating_sub(span);
+                if self.best.preempted[start..end].contains(&true) {
+                    let plan = self.best.plan();
+                    if !self.improves(pull_span(&plan, start, end))? {
+                        self.improves(push_span(&plan, start, end))?;
+                    }
                 }
                 end = start.min(self.best.segments.len());
             }
@@ -128,7 +138,9 @@ impl Shrinker<'_> {
 
     fn edit_each(&mut self) -> Option<()> {
         for edit in [keep_only as Edit, run_on, pull, push, without_stall, hoist, renumber] {
-            for at in (0..self.best.segments.len()).rev() {
+            let needed = self.best.needed;
+            let is_edited = |at: &usize| *at < EDITED || at.abs_diff(needed) < EDITED;
+            for at in (0..self.best.segments.len()).rev().filter(is_edited) {
                 let plan = self.best.plan();
                 self.improves((at < plan.len()).then(|| edit(&plan, at)).flatten())?;
             }
@@ -235,6 +247,7 @@ mod tests {
             ran.segments.push(Segment { steps: steps + earlier.map_or(0, |e| e.steps), ..segment });
             ran.preempted.push(done[thread] < LENGTH);
         }
+        ran.needed = ran.segments.len();
         if counter == THREADS { Trial::Differs } else { Trial::Fails(ran) }
     }
 

@@ -7,24 +7,28 @@ use super::choices;
 use super::events::Narrator;
 use super::inspect::{Examined, Inspector, Seen};
 use super::operations::Operation;
+use super::panics::{Handled, panic_counters};
+use super::planned::{Delay, Run};
 use super::select::select;
-use super::trials::{Delay, Run};
 use super::verdict::{message, panics, signal_name};
-use super::waits::{Stuck, evidence};
+use super::waits::{Explanation, Stuck, evidence};
 use super::wording::{Sentence, at, duration, thread_names};
-use crate::debuginfo::{DebugFile, Location};
+use crate::debuginfo::Location;
 use crate::engine::{Machine, Outcome, Result, Subject};
 use crate::report::{Event, EventKind, Finding, Sources, Stack, Verdict};
 use crate::schedule::{Step, StepKind};
 
-/// How many of the last panics and of the delays are examined.
+/// How many of the last preemptions and of the delays are examined.
 const MOST: usize = 16;
+/// A panic that is passed on, or poisons a lock, may be followed by many.
+const MOST_PANIC_STEPS: usize = 128;
 
 /// Fills in a finding. Returns the step at which the fatal panic began, if there was one.
 pub fn tell(
     subject: &mut Subject,
     run: &Run,
     cause: Option<&Cause>,
+    handled: &Handled,
     finding: &mut Finding,
 ) -> Result<Option<usize>> {
     let (trace, mut inspector) = (&run.execution.trace, Inspector::default());
@@ -48,7 +52,9 @@ pub fn tell(
     wanted.extend(run.delays.iter().take(MOST).map(|delay| delay.step.saturating_sub(1)));
     match finding.verdict {
         Verdict::Deadlock | Verdict::Livelock => wanted.extend(evidence(&trace.steps)),
-        Verdict::Panic => wanted.extend(panic_steps(subject.machine(), &trace.steps)),
+        Verdict::Panic => {
+            wanted.extend(panic_steps(&panic_counters(subject.machine()), &trace.steps))
+        }
         _ => {}
     }
 
@@ -100,11 +106,9 @@ pub fn tell(
         .facts
         .extend(run.delays.iter().take(3).map(|delay| delay_fact(delay, examined, &threads)));
     if let Some(seen) = panic.and_then(|at| examined.steps.get(&at)) {
-        let mut panics = panics(&run.execution);
-        if let [only] = &mut panics[..]
-            && !matches!(run.execution.outcome, Outcome::Failed(_))
-        {
-            only.thread.clone_from(&threads[seen.step.thread.index()]);
+        let mut panics = panics(&run.execution, handled);
+        if let Some(first) = panics.first_mut().filter(|first| !first.is_role) {
+            first.thread.clone_from(&threads[seen.step.thread.index()]);
             finding.message = Some(message(&panics));
         }
     }
@@ -199,19 +203,11 @@ fn delay_fact(delay: &Delay, examined: &Examined, threads: &[String]) -> String 
     }
 }
 
-/// The steps on std's count of panics, one of which raises each panic.
-fn panic_steps(machine: &Machine, steps: &[Step]) -> Vec<usize> {
-    let counts: Vec<u64> = (machine.modules().iter())
-        .filter_map(|module| {
-            let file = DebugFile::open(&module.path).ok().filter(|file| !file.is_system())?;
-            let mut statics = file.symbols().iter().filter(|symbol| !symbol.is_function);
-            let count = statics.find(|symbol| symbol.mangled.contains("GLOBAL_PANIC_COUNT"))?;
-            Some(module.runtime_address(count.address))
-        })
-        .collect();
+/// The last steps on std's count of panics, one of which raises each panic.
+fn panic_steps(counters: &[u64], steps: &[Step]) -> Vec<usize> {
     let is_change =
-        |at: &usize| steps[*at].kind == StepKind::Atomic && counts.contains(&steps[*at].address);
-    (0..steps.len()).rev().filter(is_change).take(MOST).collect()
+        |at: &usize| steps[*at].kind == StepKind::Atomic && counters.contains(&steps[*at].address);
+    (0..steps.len()).rev().filter(is_change).take(MOST_PANIC_STEPS).collect()
 }
 
 /// The panic at the line that the message gives, whose full path the finding then takes.
@@ -220,14 +216,13 @@ fn fatal_panic_step(examined: &Examined, finding: &mut Finding) -> Option<usize>
     let raises = |seen: &Seen| {
         seen.calls.operation == Some(Operation::Panic) && seen.step.kind == StepKind::Atomic
     };
-    let found =
-        examined.steps.iter().rev().filter(|(_, seen)| raises(seen)).filter_map(|(at, seen)| {
-            let frames = seen.calls.own.iter().chain(&seen.calls.all);
-            let mut locations = frames.filter_map(|frame| frame.location.as_ref()).enumerate();
-            let (depth, location) = locations
-                .find(|(_, at)| at.line == printed.line && at.file.ends_with(&printed.file))?;
-            Some((depth, *at, location))
-        });
+    let found = examined.steps.iter().filter(|(_, seen)| raises(seen)).filter_map(|(at, seen)| {
+        let frames = seen.calls.own.iter().chain(&seen.calls.all);
+        let mut locations = frames.filter_map(|frame| frame.location.as_ref()).enumerate();
+        let (depth, location) = locations
+            .find(|(_, at)| at.line == printed.line && at.file.ends_with(&printed.file))?;
+        Some((depth, *at, location))
+    });
     // The line may also be far out on the stack of a later panic.
     let (_, at, location) = found.min_by_key(|(depth, ..)| *depth)?;
     finding.location = Some(location.clone());
@@ -235,7 +230,7 @@ fn fatal_panic_step(examined: &Examined, finding: &mut Finding) -> Option<usize>
 }
 
 /// The step that freed the block of a use after free or a double free.
-fn freeing_step(steps: &[Step], outcome: &Outcome) -> Option<usize> {
+pub fn freeing_step(steps: &[Step], outcome: &Outcome) -> Option<usize> {
     let (Outcome::UseAfterFree { address, .. } | Outcome::DoubleFree { address, .. }) = outcome
     else {
         return None;
@@ -256,7 +251,11 @@ fn ending(
 ) {
     let (thread, address) = match *outcome {
         Outcome::Deadlock | Outcome::Livelock => {
-            let (stacks, cycle) = Stuck::new(machine, inspector, seen, &finding.threads).explain();
+            let Explanation { stacks, cycle, is_deadlock } =
+                Stuck::new(machine, inspector, seen, &finding.threads).explain();
+            if is_deadlock {
+                finding.verdict = Verdict::Deadlock;
+            }
             finding.location =
                 stacks.iter().rev().find_map(|stack| stack.frames.first()?.location.clone());
             finding.stacks = stacks;

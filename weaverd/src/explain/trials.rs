@@ -2,161 +2,26 @@
 
 use std::time::{Duration, Instant};
 
-use super::plans::UNTIL_BLOCKED;
-use super::shrink::{Failing, SWEEP, Trial};
+use super::panics::Handled;
+use super::planned::Run;
+use super::shrink::Trial;
 use super::verdict::Signature;
-use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Subject, interrupted};
+use crate::engine::{Execution, Outcome, Subject, interrupted};
 use crate::runner::{self, SearchOptions};
-use crate::schedule::{
-    Check, Choice, Grant, Readiness, Rules, Schedule, Segment, StepKind, ThreadId, Trace, Until,
-};
+use crate::schedule::{Check, Choice, Rules, Schedule, Segment};
 
 /// The budget of the search for a failure that takes no unusual choice.
 const PLAIN_SECONDS: f64 = 1.0;
 const PLAIN_EXECUTIONS: u64 = 1000;
-
-/// A time for which threads that could have run were held up.
-#[derive(Clone, Copy, Debug)]
-pub struct Delay {
-    /// The step that followed it.
-    pub step: usize,
-    /// The thread that took that step.
-    pub thread: ThreadId,
-    pub length: Duration,
-    /// Whether it ended in that thread's timeout.
-    pub timeout: bool,
-}
-
-/// One execution of a plan, with the choices that set it apart from the default policy.
-#[derive(Clone)]
-pub struct Run {
-    pub execution: Execution,
-    pub shape: Failing,
-    /// Each preempted thread, and how many steps all threads had taken by then.
-    pub preemptions: Vec<(usize, ThreadId)>,
-    pub delays: Vec<Delay>,
-}
-
-impl Run {
-    /// The index in the trace of the first step that was taken once `count` had been.
-    pub fn index_of(&self, count: usize) -> usize {
-        count.min(self.execution.trace.steps.len())
-    }
-}
-
-/// Follows a plan, skipping what does not apply, and notes what it did.
-#[derive(Default)]
-struct Planned<'a> {
-    plan: &'a [Segment],
-    /// The step count at which the first segment of `plan` began, once it has.
-    began: Option<usize>,
-    /// The segments so far, each with the step count at its start in place of its length.
-    starts: Vec<Segment>,
-    preempted: Vec<bool>,
-    preemptions: Vec<(usize, ThreadId)>,
-    delays: Vec<Delay>,
-    needed: usize,
-    deadline: Option<Instant>,
-}
-
-impl Planned<'_> {
-    fn next_grant(&mut self, machine: &Machine) -> Option<Grant> {
-        let (view, now) = (machine.view(), machine.steps().len());
-        loop {
-            let Segment { thread, steps, stall } = *self.plan.first()?;
-            let left = steps.saturating_sub(self.began.map_or(0, |began| now - began) as u64);
-            let possible = view.of(thread).is_possible();
-            let goes_on = match self.began {
-                Some(_) if steps == UNTIL_BLOCKED => view.default_thread() == Some(thread),
-                Some(_) => possible && left > 0,
-                None => possible,
-            };
-            if goes_on {
-                let until =
-                    if steps == UNTIL_BLOCKED { Until::Blocked } else { Until::Steps(left) };
-                let stall =
-                    if self.began.is_none() { view.allowed_stall(stall) } else { Duration::ZERO };
-                self.began.get_or_insert(now);
-                return Some(Grant { thread, until, stall });
-            }
-            // With nobody ready, time passes and the same segment is tried again.
-            view.default_thread()?;
-            (self.plan, self.began) = (&self.plan[1..], None);
-        }
-    }
-
-    fn note(&mut self, machine: &Machine, thread: ThreadId, stall: Duration) {
-        let (view, step) = (machine.view(), machine.steps().len());
-        let is_default = view.default_thread() == Some(thread) && stall.is_zero();
-        let timeout = view.of(thread) == Readiness::Early;
-        if timeout || !stall.is_zero() {
-            let wait = machine.deadline(thread).unwrap_or_default().saturating_sub(machine.clock());
-            self.delays.push(Delay { step, thread, length: wait.max(stall), timeout });
-        }
-        if thread != view.last && view.of(view.last) == Readiness::Runnable {
-            self.preemptions.push((step, view.last));
-        }
-        // To start with another thread is to preempt the one that was running.
-        if self.starts.is_empty() && view.default_thread() == Some(view.last) {
-            self.starts.push(Segment { thread: view.last, steps: 0, stall: Duration::ZERO });
-        }
-        if thread != view.last || !is_default || self.starts.is_empty() {
-            self.preempted.resize(self.starts.len(), view.default_thread() == Some(view.last));
-            self.starts.push(Segment { thread, steps: step as u64, stall });
-        }
-        if !is_default {
-            self.needed = self.starts.len();
-        }
-    }
-
-    fn finish(mut self, execution: Execution) -> Run {
-        let mut end = execution.trace.steps.len() as u64;
-        for segment in self.starts.iter_mut().rev() {
-            (segment.steps, end) = (end.saturating_sub(segment.steps), segment.steps);
-        }
-        self.preempted.resize(self.starts.len(), false);
-        let Planned { starts: segments, preempted, preemptions, delays, needed, .. } = self;
-        let shape = Failing {
-            segments,
-            preempted,
-            delays: delays.len(),
-            needed,
-            atomics: first_atomics(&execution.trace),
-        };
-        Run { execution, shape, preemptions, delays }
-    }
-}
-
-fn first_atomics(trace: &Trace) -> Vec<(ThreadId, u64)> {
-    let (mut counts, mut atomics) = (vec![(0, 0); trace.threads], Vec::new());
-    for step in &trace.steps {
-        let (steps, found) = &mut counts[step.thread.index()];
-        if step.kind == StepKind::Atomic && *found < SWEEP {
-            atomics.push((step.thread, *steps));
-            *found += 1;
-        }
-        *steps += 1;
-    }
-    atomics
-}
-
-impl Driver for Planned<'_> {
-    fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
-        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
-            return Ok(Answer::End(Outcome::Abandoned));
-        }
-        let grant = self.next_grant(machine);
-        if let Some(thread) = grant.map(|grant| grant.thread).or(machine.view().default_thread()) {
-            self.note(machine, thread, grant.map_or(Duration::ZERO, |grant| grant.stall));
-        }
-        Ok(grant.map_or(Answer::Default, Answer::Run))
-    }
-}
+/// How long the default schedule is given to show which panics are harmless.
+const USUAL_RUN_TIME: Duration = Duration::from_secs(3);
 
 /// Tries variations of one failure.
 pub struct Trials<'a> {
     pub subject: &'a mut Subject,
     signature: Signature,
+    /// The panics that the program is known to survive.
+    pub handled: Handled,
     /// All of the failure's schedule but its segments.
     settings: Schedule,
     deadline: Option<Instant>,
@@ -165,7 +30,16 @@ pub struct Trials<'a> {
 impl<'a> Trials<'a> {
     pub fn new(subject: &'a mut Subject, failure: &Execution) -> Self {
         let settings = Schedule { segments: Vec::new(), ..failure.schedule.clone() };
-        Trials { subject, signature: Signature::of(failure), settings, deadline: None }
+        let mut handled = Handled::default();
+        if Handled::matters_in(&failure.output) {
+            let usual = Schedule { choices: Vec::new(), ..settings.clone() };
+            let deadline = Some(Instant::now() + USUAL_RUN_TIME);
+            let run = Run::of(subject, &usual, &[], deadline).ok();
+            let pass = run.filter(|run| run.execution.outcome == Outcome::Pass);
+            handled = pass.map(|pass| Handled::in_pass(&pass.execution.output)).unwrap_or_default();
+        }
+        let signature = Signature::of(failure, &handled);
+        Trials { subject, signature, handled, settings, deadline: None }
     }
 
     /// Limits the trials from now on.
@@ -180,16 +54,11 @@ impl<'a> Trials<'a> {
 
     /// Whether an execution is the failure in hand.
     pub fn is_same(&self, execution: &Execution) -> bool {
-        execution.outcome.is_failure() && Signature::of(execution) == self.signature
+        execution.outcome.is_failure() && Signature::of(execution, &self.handled) == self.signature
     }
 
     pub fn is_spent(&self) -> bool {
         interrupted() || self.deadline.is_some_and(|deadline| deadline < Instant::now())
-    }
-
-    /// The failure's schedule with other segments.
-    pub fn schedule(&self, segments: &[Segment]) -> Schedule {
-        Schedule { segments: segments.to_vec(), ..self.settings.clone() }
     }
 
     /// Runs a plan. One that strays into what Weaver cannot do is just of no use.
@@ -197,11 +66,8 @@ impl<'a> Trials<'a> {
         if self.is_spent() {
             return None;
         }
-        self.subject.adopt(&self.settings);
-        let mut planned = Planned { plan, deadline: self.deadline, ..Planned::default() };
-        let execution = self.subject.execute(&mut planned).ok()?;
-        let is_usable = execution.outcome != Outcome::Abandoned && execution.trace.whole;
-        is_usable.then(|| planned.finish(execution))
+        let run = Run::of(self.subject, &self.settings, plan, self.deadline).ok()?;
+        (run.execution.outcome != Outcome::Abandoned).then_some(run)
     }
 
     /// The run of a plan, if it is the same failure.
@@ -211,10 +77,9 @@ impl<'a> Trials<'a> {
 
     /// The run of a plan, if it passes.
     pub fn passing(&mut self, plan: &[Segment]) -> Option<Run> {
+        let run = self.run(plan).filter(|run| run.execution.trace.whole);
         // Visible harm is what is being explained, and the race behind it is in both orders.
-        let passes =
-            |run: &Run| matches!(run.execution.outcome, Outcome::Pass | Outcome::DataRace(_));
-        self.run(plan).filter(passes)
+        run.filter(|run| matches!(run.execution.outcome, Outcome::Pass | Outcome::DataRace(_)))
     }
 
     /// The same failure with no choice but of threads, if a short search finds it.

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use weaver::protocol::{Failure, decode};
 
-use super::panics::{Printed, fatal_panic};
+use super::panics::{Handled, Printed, fatal_panics, first_panic, last_words};
 use crate::engine::{Execution, Outcome};
 use crate::report::{Finding, Need, Verdict};
 
@@ -15,29 +15,36 @@ const PANIC_STATUS: i32 = 101;
 pub struct Signature(Verdict, i32, Option<String>);
 
 impl Signature {
-    pub fn of(execution: &Execution) -> Signature {
-        let panics = panics(execution);
-        let number = match execution.outcome {
-            Outcome::Exit(number) | Outcome::Signal { signal: number, .. } => number,
-            _ => 0,
-        };
-        let place = panics.first().and_then(|panic| panic.place.clone());
+    pub fn of(execution: &Execution, handled: &Handled) -> Signature {
+        let panics = panics(execution, handled);
+        let (number, place) = (signal_or_status(execution), panics.first().map(|it| &it.place));
+        let place = place.cloned().unwrap_or_else(|| abort_message(execution));
         Signature(verdict(&execution.outcome, !panics.is_empty()), number, place)
     }
 }
 
-/// The panics that an execution died of.
-pub fn panics(execution: &Execution) -> Vec<Printed> {
-    let output = || String::from_utf8_lossy(&execution.output);
-    match &execution.outcome {
+fn signal_or_status(execution: &Execution) -> i32 {
+    match execution.outcome {
+        Outcome::Exit(number) | Outcome::Signal { signal: number, .. } => number,
+        _ => 0,
+    }
+}
+
+fn abort_message(execution: &Execution) -> Option<String> {
+    let has_aborted = matches!(execution.outcome, Outcome::Signal { signal: libc::SIGABRT, .. });
+    has_aborted.then(|| last_words(&String::from_utf8_lossy(&execution.output)))?
+}
+
+/// The panics that an execution died of, the first failure first.
+pub fn panics(execution: &Execution, handled: &Handled) -> Vec<Printed> {
+    let ending = match &execution.outcome {
         Outcome::Failed(payload) => {
             decode::<Failure>(payload).unwrap_or_default().panics.iter().map(Into::into).collect()
         }
-        Outcome::Exit(PANIC_STATUS) | Outcome::Signal { signal: libc::SIGABRT, .. } => {
-            fatal_panic(&output()).into_iter().collect()
-        }
-        _ => Vec::new(),
-    }
+        Outcome::Exit(PANIC_STATUS) | Outcome::Signal { signal: libc::SIGABRT, .. } => Vec::new(),
+        _ => return Vec::new(),
+    };
+    fatal_panics(&String::from_utf8_lossy(&execution.output), ending, handled)
 }
 
 fn verdict(outcome: &Outcome, panicked: bool) -> Verdict {
@@ -76,22 +83,26 @@ fn without_harness(output: &str) -> &str {
 
 /// What can be said of a failure without running it again: its kind, message and output.
 pub fn unsearched(execution: &Execution) -> Finding {
-    let panics = panics(execution);
+    outline(execution, &Handled::default())
+}
+
+/// The same, given the panics that are known to be harmless.
+pub(super) fn outline(execution: &Execution, handled: &Handled) -> Finding {
+    let panics = panics(execution, handled);
+    let output = String::from_utf8_lossy(&execution.output);
+    let is_stuck = matches!(execution.outcome, Outcome::Deadlock | Outcome::Livelock);
+    let earlier = is_stuck.then(|| first_panic(&output, handled)).flatten();
     let message = match execution.outcome {
         _ if !panics.is_empty() => Some(message(&panics)),
         Outcome::Pass => Some("The program exited with status 0.".into()),
         Outcome::Exit(status) => Some(format!("The program exited with status {status}.")),
         Outcome::Signal { signal, .. } => {
-            Some(format!("The program was killed by {}.", signal_name(signal)))
+            let said = abort_message(execution).map(|said| said + "\n").unwrap_or_default();
+            Some(format!("{said}The program was killed by {}.", signal_name(signal)))
         }
-        _ => None,
+        _ => earlier.as_ref().map(Printed::text),
     };
-    let output = String::from_utf8_lossy(&execution.output);
-    let is_stuck = matches!(execution.outcome, Outcome::Deadlock | Outcome::Livelock);
-    let earlier = is_stuck.then(|| fatal_panic(&output)).flatten().map(|panic| {
-        let text = panic.text().lines().take(2).collect::<Vec<_>>().join(" ");
-        format!("The wait may follow from a panic: {text}")
-    });
+    let earlier = earlier.map(|_| "The wait may follow from that panic.".to_owned());
     Finding {
         message,
         facts: Vec::from_iter(earlier),

@@ -61,6 +61,18 @@ struct Waiter {
     caption: String,
     /// The threads that it is known to need.
     needs: Vec<ThreadId>,
+    /// Whether it sleeps with no timeout.
+    is_asleep: bool,
+}
+
+/// Why a subject is stuck.
+pub struct Explanation {
+    /// Every stuck thread's stack.
+    pub stacks: Vec<Stack>,
+    /// The sentence about the cycle among them, if there is one.
+    pub cycle: Option<String>,
+    /// Whether some of them sleep for good, each needing another, whatever the rest may do.
+    pub is_deadlock: bool,
 }
 
 impl<'a> Stuck<'a> {
@@ -96,11 +108,16 @@ impl<'a> Stuck<'a> {
         }
     }
 
-    /// Every stuck thread's stack, and the cycle among them if there is one.
-    pub fn explain(mut self) -> (Vec<Stack>, Option<String>) {
+    pub fn explain(mut self) -> Explanation {
         let waiters: Vec<Waiter> =
             self.machine.threads().filter_map(|id| self.waiter(id)).collect();
-        let cycle = cycle(&waiters);
+        let asleep = || waiters.iter().filter(|waiter| waiter.is_asleep);
+        let is_lost = |waiter: &Waiter, holder: &ThreadId| {
+            *holder == waiter.thread || self.machine.status(*holder) == Status::Exited
+        };
+        let is_deadlock = cycle(asleep()).is_some()
+            || asleep().any(|waiter| waiter.needs.iter().any(|holder| is_lost(waiter, holder)));
+        let cycle = cycle(waiters.iter());
         let cycle = cycle.map(|cycle| {
             let mut names: Vec<_> =
                 cycle.iter().map(|id| self.threads[id.index()].clone()).collect();
@@ -115,7 +132,7 @@ impl<'a> Stuck<'a> {
             caption: waiter.caption,
             frames: waiter.calls.own,
         };
-        (waiters.into_iter().map(stack).collect(), cycle)
+        Explanation { stacks: waiters.into_iter().map(stack).collect(), cycle, is_deadlock }
     }
 
     fn waiter(&mut self, thread: ThreadId) -> Option<Waiter> {
@@ -129,6 +146,7 @@ impl<'a> Stuck<'a> {
         let calls = self.pending[&thread].clone();
         let inside = callee(&calls).map(|callee| format!(" in `{callee}`")).unwrap_or_default();
         let lock = self.lock_tried(thread, &calls).or((futex != 0).then_some(futex));
+        let is_asleep = futex != 0 && self.machine.deadline(thread).is_none();
         let (futex, mut needs) = (calls.condition.unwrap_or(futex), Vec::new());
         let caption = match (wait, lock) {
             (Some(Wait::Gate | Wait::Gathering(_) | Wait::Race(_) | Wait::Done), _) => return None,
@@ -180,16 +198,26 @@ impl<'a> Stuck<'a> {
             (Some(Wait::Driver), _) => "waits for a script or a breakpoint".to_owned(),
             (None, _) => "spins, and no thread will change what it waits for".to_owned(),
         };
-        Some(Waiter { thread, calls, caption, needs })
+        Some(Waiter { thread, calls, caption, needs, is_asleep })
     }
 
     /// The lock word: of all that the pending call touched, what its outermost code touched first.
     fn lock_tried(&self, thread: ThreadId, calls: &Calls) -> Option<u64> {
         let own = self.seen[thread.index()].iter().rev().map(|(_, seen)| seen);
         let in_call = own.take_while(|seen| seen.calls.own == calls.own);
-        let tries =
-            in_call.filter(|seen| seen.step.kind == StepKind::Atomic && seen.calls.is_acquiring());
-        tries.max_by_key(|seen| std::cmp::Reverse(seen.calls.depth)).map(|seen| seen.step.address)
+        let entry = |calls: &Calls| calls.all[..calls.depth].last()?.function.clone();
+        let tries = in_call.filter(|seen| {
+            let is_same_kind = calls.inside.is_empty() && seen.calls.all[0].system
+                || entry(&seen.calls) == entry(calls);
+            seen.step.kind == StepKind::Atomic && seen.calls.is_acquiring() && is_same_kind
+        });
+        let first = tries.clone().max_by_key(|seen| std::cmp::Reverse(seen.calls.depth))?;
+        // One line may take several locks by the same code. The last of them is the pending one.
+        let has_lines = first.calls.all[0].location.is_some();
+        let is_same_code = |seen: &&&Seen| {
+            seen.calls.all == first.calls.all && (has_lines || seen.step.pc == first.step.pc)
+        };
+        tries.clone().find(is_same_code).map(|seen| seen.step.address)
     }
 
     /// The step at which each holder of a lock took it.
@@ -197,6 +225,8 @@ impl<'a> Stuck<'a> {
         let mut holders = Vec::new();
         for thread in self.changers.get(&lock).into_iter().flatten() {
             let pending = self.pending.get(thread).filter(|calls| calls.is_acquiring());
+            let pending =
+                pending.filter(|calls| self.lock_tried(*thread, calls).is_none_or(|it| it == lock));
             let is_pending = |seen: &Seen| pending.is_some_and(|calls| calls.own == seen.calls.own);
             let mut history = self.seen[thread.index()].iter().rev().filter(|(_, seen)| {
                 let Seen { step, values: [before, after], calls, .. } = seen;
@@ -224,9 +254,8 @@ fn from_free(seen: &Seen) -> bool {
 }
 
 /// The first cycle of two or more threads, each of which needs the next.
-fn cycle(waiters: &[Waiter]) -> Option<Vec<ThreadId>> {
-    let mut unvisited: BTreeMap<_, _> =
-        waiters.iter().map(|it| (it.thread, it.needs.iter())).collect();
+fn cycle<'a>(waiters: impl Iterator<Item = &'a Waiter>) -> Option<Vec<ThreadId>> {
+    let mut unvisited: BTreeMap<_, _> = waiters.map(|it| (it.thread, it.needs.iter())).collect();
     while let Some(first) = unvisited.pop_first() {
         let (mut depths, mut path) = (FxHashMap::from_iter([(first.0, 0)]), vec![first]);
         while let Some((thread, needs)) = path.last_mut() {

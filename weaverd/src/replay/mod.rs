@@ -1,10 +1,14 @@
 //! Schedules as text: tokens to paste, and files of them to commit.
 
+mod notation;
+mod overflow;
 mod regression;
 mod token;
 
-pub use regression::{RegressionError, RegressionFile};
-pub use token::{Token, TokenError};
+pub use notation::{Landmark, Scenario};
+pub use overflow::{pasteable, read_pasted};
+pub use regression::{RegressionError, RegressionFile, Saved};
+pub use token::{BY_DEFAULT, Token, TokenError};
 
 /// Damages `text` in one to three places.
 #[cfg(test)]

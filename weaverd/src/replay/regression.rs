@@ -1,12 +1,14 @@
 //! The file of failing schedules that a project commits, so that they always run first.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{Flock, FlockArg};
 
-use super::{Token, TokenError};
+use super::notation::Notation;
+use super::{BY_DEFAULT, Landmark, Scenario, Token, TokenError};
 use crate::report::{folder_of, printable, write_atomically};
 
 const HEADER: &str = "weaver-regressions";
@@ -14,12 +16,32 @@ const VERSION: u32 = 1;
 /// The last line, whose absence shows that the file was cut short.
 const END: &str = "end";
 
+/// Opens a line of [`Notation`]. A tag follows, which ties the line to its token.
+const NOTATION: &str = "#@";
+/// How many segments the comment above a token spells out.
+const MOST_SPELLED: usize = 24;
+
+/// One saved failure.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Saved {
+    /// Its schedule.
+    pub token: Token,
+    /// The schedule's decisive events, in order.
+    pub landmarks: Vec<Landmark>,
+    /// Its scenario, if a linearizability check found it.
+    pub scenario: Option<Scenario>,
+}
+
+fn tag(token: &Token) -> String {
+    format!("{:08x}", crc32fast::hash(token.to_string().as_bytes()))
+}
+
 /// Saved schedules, by test.
 #[derive(Clone, Debug, Default)]
 pub struct RegressionFile {
     /// Every line before the last, so that saving keeps people's comments.
     lines: Vec<String>,
-    entries: Vec<(String, Token)>,
+    entries: Vec<(String, Saved)>,
 }
 
 /// A regression file that cannot be used. It has not been changed.
@@ -46,6 +68,8 @@ enum Problem {
     Line(usize),
     #[error("line {0}: {1}, or delete that line")]
     Token(usize, TokenError),
+    #[error("line {0} starts with `{NOTATION}` but cannot be read; restore or delete that line")]
+    Notation(usize),
 }
 
 impl RegressionFile {
@@ -55,16 +79,23 @@ impl RegressionFile {
     }
 
     /// The schedules saved for a test, oldest first.
-    pub fn tokens(&self, test: &str) -> Vec<Token> {
+    pub fn saved(&self, test: &str) -> Vec<Saved> {
         let key = key(test);
         self.entries.iter().filter(|(name, _)| *name == key).map(|(_, t)| t.clone()).collect()
+    }
+
+    /// The keys that start with `prefix` and are none of `tests`.
+    pub fn strays(&self, prefix: &str, tests: &[String]) -> BTreeSet<&str> {
+        let known: BTreeSet<String> = tests.iter().map(|test| key(test)).collect();
+        let names = self.entries.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| name.starts_with(prefix) && !known.contains(*name)).collect()
     }
 
     /// Adds a schedule, unless the file has it. Tests that run at once may all call this.
     pub fn save(
         path: &Path,
         test: &str,
-        token: &Token,
+        new: &Saved,
         comment: &str,
     ) -> Result<(), RegressionError> {
         let save = || {
@@ -72,10 +103,12 @@ impl RegressionFile {
             let _lock = Flock::lock(File::open(folder_of(path))?, FlockArg::LockExclusive)
                 .map_err(|(_, errno)| io::Error::from(errno))?;
             let file = Self::read(path)?;
-            let same =
-                |saved: &Token| (&saved.schedule, saved.search) == (&token.schedule, token.search);
-            if !file.tokens(test).iter().any(same) {
-                write_atomically(path, file.with_entry(test, token, comment).as_bytes())?;
+            let same = |Saved { token, scenario, .. }: &Saved| match scenario {
+                Some(_) => *scenario == new.scenario,
+                None => (&token.schedule, token.search) == (&new.token.schedule, new.token.search),
+            };
+            if !file.saved(test).iter().any(same) {
+                write_atomically(path, file.with_entry(test, new, comment).as_bytes())?;
             }
             Ok(())
         };
@@ -100,11 +133,33 @@ impl RegressionFile {
             None => return Err(Problem::Header),
         }
         let Some((END, end)) = content.next_back() else { return Err(Problem::Truncated) };
+        let mut notations = Vec::new();
+        for (line, number) in lines.iter().zip(1..) {
+            if let Some(line) = line.trim().strip_prefix(NOTATION) {
+                let parts = line.split_once(' ');
+                let read = parts.and_then(|(tag, json)| Some((tag, Notation::parse(json)?)));
+                // In a file that Weaver has never added such a line to, it is someone's comment.
+                let is_ours = parts.is_some_and(|(_, json)| json.starts_with('{'));
+                notations.extend(if is_ours {
+                    Some(read.ok_or(Problem::Notation(number))?)
+                } else {
+                    None
+                });
+            }
+        }
         let entry = |(line, number): (&str, usize)| {
             let entry = line.rsplit_once('=').filter(|(_, token)| !token.is_empty());
             let (test, token) = entry.ok_or(Problem::Line(number))?;
             let token = token.parse().map_err(|error| Problem::Token(number, error))?;
-            Ok((test.trim().to_owned(), token))
+            let (own, mut saved) = (tag(&token), Saved { token, ..Saved::default() });
+            for (_, notation) in notations.iter().filter(|(tag, _)| *tag == own) {
+                match notation.clone() {
+                    Notation::Scenario(scenario) => saved.scenario = Some(scenario),
+                    Notation::Landmark(landmark) if saved.landmarks.contains(&landmark) => {}
+                    Notation::Landmark(landmark) => saved.landmarks.push(landmark),
+                }
+            }
+            Ok((test.trim().to_owned(), saved))
         };
         let kept = lines.iter().zip(1..).filter(|(_, number)| *number != end);
         Ok(RegressionFile {
@@ -113,18 +168,28 @@ impl RegressionFile {
         })
     }
 
-    fn with_entry(&self, test: &str, token: &Token, comment: &str) -> String {
+    fn with_entry(&self, test: &str, saved: &Saved, comment: &str) -> String {
+        let Saved { token, landmarks, scenario } = saved;
         let mut text = self.lines.join("\n").trim_end().to_owned();
         if text.is_empty() {
             text = format!("{HEADER} {VERSION}\n# Schedules that once failed. They run first.");
         }
         text.push_str("\n\n");
         let runs: Vec<String> = (token.schedule.segments.iter())
-            .map(|segment| format!("thread {} for {}", segment.thread.0, segment.steps))
+            .map(|segment| match segment.thread {
+                BY_DEFAULT => format!("each in turn for {}", segment.steps),
+                thread => format!("thread {} for {}", thread.0, segment.steps),
+            })
             .collect();
-        let steps = (!runs.is_empty()).then(|| format!("Steps: {}.", runs.join(", ")));
+        let steps = (1..=MOST_SPELLED)
+            .contains(&runs.len())
+            .then(|| format!("Steps: {}.", runs.join(", ")));
         for paragraph in comment.lines().map(printable).chain(steps) {
             text.extend(textwrap::wrap(&paragraph, 98).iter().map(|line| format!("# {line}\n")));
+        }
+        let scenario = scenario.iter().cloned().map(Notation::Scenario);
+        for notation in scenario.chain(landmarks.iter().cloned().map(Notation::Landmark)) {
+            text += &format!("{NOTATION}{} {}\n", tag(token), notation.to_json());
         }
         format!("{text}{} = {token}\n\n{END}\n", key(test))
     }
@@ -142,8 +207,20 @@ mod tests {
     use super::*;
     use crate::replay::token::tests::arbitrary;
 
-    fn sample() -> (String, Token) {
-        let token = arbitrary(&mut Rng::with_seed(3));
+    fn sample() -> (String, Saved) {
+        let landmark = Landmark {
+            segment: 1,
+            choice: None,
+            step: "write".into(),
+            functions: vec!["List::push".into(), "operator=".into()],
+            object: Some("List.len".into()),
+            occurrence: 2,
+        };
+        let token = Saved {
+            token: arbitrary(&mut Rng::with_seed(3)),
+            landmarks: vec![landmark],
+            scenario: Some(vec![vec![], vec![], vec!["push(\"=\n\")".into()]]),
+        };
         (RegressionFile::default().with_entry("tests::race", &token, "panic: oops"), token)
     }
 
@@ -157,8 +234,8 @@ mod tests {
             format!("\n# note\n{}", text.trim_end()),
         ] {
             let file = RegressionFile::parse(&variant).unwrap();
-            assert_eq!(file.tokens("tests::race"), std::slice::from_ref(&token), "{variant:?}");
-            assert_eq!(file.tokens("tests"), []);
+            assert_eq!(file.saved("tests::race"), std::slice::from_ref(&token), "{variant:?}");
+            assert_eq!(file.saved("tests"), []);
         }
     }
 
@@ -180,6 +257,7 @@ mod tests {
             (text.replace("regressions 1", "regressions 2"), "has format 2"),
             (text.replace("\nend", "=======\nend"), "neither `TEST = TOKEN`"),
             (text.replace("w2-", "w2-0"), "garbled"),
+            (text.replace("\"segment\"", "\"sgment\""), "cannot be read"),
             ("[package]\n".to_owned(), "first line"),
         ] {
             fs::write(&path, &content).unwrap();
@@ -202,7 +280,7 @@ mod tests {
             }
         });
         let file = RegressionFile::load(&path).unwrap();
-        assert_eq!(names.map(|name| file.tokens(name).len()), [1; 6]);
+        assert_eq!(names.map(|name| file.saved(name).len()), [1; 6]);
     }
 
     #[test]
@@ -212,7 +290,7 @@ mod tests {
         for _ in 0..5000 {
             let damaged = crate::replay::mutate(&text, &mut random);
             if let Ok(file) = RegressionFile::parse(&String::from_utf8_lossy(&damaged)) {
-                assert!(file.entries.iter().all(|(_, read)| *read == token));
+                assert!(file.entries.iter().all(|(_, read)| read.token == token.token));
             }
         }
     }

@@ -11,6 +11,9 @@ use crate::schedule::{Choice, ChoiceKind, Rules, Schedule, Segment, ThreadId};
 
 const VERSION: u32 = 2;
 
+/// In a token, a segment of this thread stands for that many steps under the default policy.
+pub const BY_DEFAULT: ThreadId = ThreadId(u16::MAX);
+
 const LIBTEST: u64 = 1;
 const WHOLE_PROGRAM: u64 = 2;
 const HAS_PATIENCE: u64 = 4;

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::Sources;
 use crate::debuginfo::{Frame, Location};
-use crate::replay::Token;
 use crate::schedule::ChoiceKind;
 
 /// A kind of failure.
@@ -123,8 +122,8 @@ pub struct Finding {
     pub facts: Vec<String>,
     /// What it takes besides thread switches.
     pub needs: BTreeSet<Need>,
-    /// How to run it again.
-    pub token: Option<Token>,
+    /// The token that runs it again.
+    pub replay: Option<String>,
     /// Preemptions in the reported schedule.
     pub preemptions: usize,
     /// Shell commands that replay it.

@@ -77,12 +77,12 @@ fn finding(finding: &Finding) -> Value {
             "frames": stack.frames.iter().map(&mut frame).collect::<Value>(),
         }));
     }
-    let token = finding.token.as_ref().filter(|_| finding.commands.is_empty());
+    let token = finding.replay.as_ref().filter(|_| finding.commands.is_empty());
     json!({
         "cause": finding.cause.as_deref().map(printable),
         "facts": texts(&finding.facts),
         "message": finding.message.as_deref().map(printable_lines),
-        "commands": texts(finding.commands.iter().chain(&token.map(ToString::to_string))),
+        "commands": texts(finding.commands.iter().chain(token)),
         "threads": texts(&finding.threads),
         "output": printable_lines(&finding.output),
         "rows": rows,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{EventKind, Finding, Record, Status};
+use super::{EventKind, Finding, Reach, Record, Status};
 use crate::debuginfo::{Frame, Location};
 
 /// Every record, as JSON lines.
@@ -24,6 +24,8 @@ fn object(record: &Record) -> Value {
         "bound": covered.bound,
         "bounds": covered.bounds,
         "distinct": covered.distinct,
+        "distinct_capped": covered.is_capped,
+        "reach": record.reach().map(reach_name),
         "threads": covered.threads,
         "abandoned": covered.abandoned,
         "warnings": record.warnings(),
@@ -48,7 +50,7 @@ fn add_finding(object: &mut Value, finding: &Finding) {
         let frame = event.shown().first().map(frame);
         json!({ "thread": thread, "kind": kind, "text": event.text, "frame": frame })
     });
-    object["replay"] = json!(finding.token.as_ref().map(ToString::to_string));
+    object["replay"] = json!(finding.replay);
     object["preemptions"] = json!(finding.preemptions);
     object["message"] = json!(finding.message);
     object["test"] = json!(finding.test);
@@ -69,6 +71,16 @@ fn location(location: Option<&Location>) -> Value {
 
 fn frame(frame: &Frame) -> Value {
     json!({ "function": frame.function, "location": location(frame.location.as_ref()) })
+}
+
+fn reach_name(reach: Reach) -> &'static str {
+    match reach {
+        Reach::Exhausted => "exhausted",
+        Reach::Searched => "searched",
+        Reach::OneThread => "one-thread",
+        Reach::TooLong => "too-long",
+        Reach::Unsearched => "unsearched",
+    }
 }
 
 pub(super) fn kind_name(kind: EventKind) -> &'static str {

@@ -11,6 +11,10 @@ use crate::schedule::Gap;
 pub struct Record {
     /// The test or program.
     pub name: String,
+    /// What sort of thing that is.
+    pub kind: Kind,
+    /// How many searches it had.
+    pub searches: u32,
     /// Wall time up to the first failure, or to the end.
     pub seconds: f64,
     /// How much was explored.
@@ -21,6 +25,33 @@ pub struct Record {
     pub notes: Vec<String>,
 }
 
+/// A sort of subject.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// A test that asks for a search, and so expects threads.
+    #[default]
+    WeaverTest,
+    /// Any other test.
+    OrdinaryTest,
+    /// A whole program.
+    Program,
+}
+
+/// How far a pass went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Its search was exhaustive.
+    Exhausted,
+    /// Its search ended with its budget, or had gaps.
+    Searched,
+    /// It had nothing to interleave.
+    OneThread,
+    /// No traced execution ended in time, so it was run once untraced.
+    TooLong,
+    /// It was run with no search.
+    Unsearched,
+}
+
 /// How much a search explored.
 #[derive(Clone, Debug, Default)]
 pub struct Covered {
@@ -28,6 +59,16 @@ pub struct Covered {
     pub executions: u64,
     /// How many of them were different interleavings.
     pub distinct: u64,
+    /// Whether there may have been more than `distinct`.
+    pub is_capped: bool,
+    /// Whether the second half of the search saw no new interleaving.
+    pub is_saturated: bool,
+    /// Whether a suite's budget ended it sooner than its own would have.
+    pub is_cut_short: bool,
+    /// Whether it was run once, untraced, because no traced execution ended in time.
+    pub is_too_long: bool,
+    /// Whether the test failed by itself, and not in any search.
+    pub has_failed_outside: bool,
     /// The most threads in one execution.
     pub threads: usize,
     /// Whether every order of conflicting steps was run.
@@ -57,6 +98,7 @@ impl From<&Coverage> for Covered {
             gaps: coverage.gaps.clone(),
             bounds: coverage.bounds.iter().cloned().collect(),
             searched: true,
+            ..Covered::default()
         }
     }
 }
@@ -114,6 +156,24 @@ impl Record {
         }
     }
 
+    /// How far it went, if it passed.
+    pub fn reach(&self) -> Option<Reach> {
+        let covered = &self.covered;
+        matches!(self.status, Status::Pass).then_some(match () {
+            () if covered.is_too_long => Reach::TooLong,
+            () if covered.searched && covered.threads < 2 => Reach::OneThread,
+            () if covered.complete => Reach::Exhausted,
+            () if covered.searched => Reach::Searched,
+            () => Reach::Unsearched,
+        })
+    }
+
+    /// Whether it is an ordinary test that passed on one thread, with nothing more to say.
+    pub fn is_unremarkable(&self) -> bool {
+        (self.kind, self.reach()) == (Kind::OrdinaryTest, Some(Reach::OneThread))
+            && self.notes.is_empty()
+    }
+
     /// Reasons to trust a pass less than it seems to deserve.
     pub fn warnings(&self) -> Vec<String> {
         let covered = &self.covered;
@@ -121,12 +181,14 @@ impl Record {
         if !matches!(self.status, Status::Pass) || !covered.searched {
             return warnings;
         }
-        let emptiness = if covered.threads < 2 {
+        let emptiness = if self.kind == Kind::OrdinaryTest {
+            None
+        } else if covered.threads < 2 {
             Some(
                 "No second thread ran, so there was nothing to interleave. Start the threads \
                  inside the code under test.",
             )
-        } else if covered.distinct < 2 {
+        } else if covered.distinct < 2 && (self.kind == Kind::WeaverTest || !covered.complete) {
             Some(
                 "Only one interleaving was seen, so this pass says no more than a plain run. Check \
                  that the threads overlap and share data, and that the budget allows a search.",
@@ -166,6 +228,9 @@ impl Record {
                 summary.extend(searched.then(|| format!(", found in {run} ({time})")));
                 summary
             }
+            Status::Pass if self.covered.is_too_long => {
+                format!("too long to search, so it was run once ({time})")
+            }
             Status::Pass if !searched && self.covered.complete => {
                 format!("{run} in {time}; {}", self.covered.extent())
             }
@@ -175,7 +240,8 @@ impl Record {
                 let extent = self.covered.extent();
                 let (distinct, threads) =
                     (count(distinct, "interleaving"), count(threads as u64, "thread"));
-                format!("{distinct} of {threads} in {run} ({time}); {extent}")
+                let cap = if self.covered.is_capped { "at least " } else { "" };
+                format!("{cap}{distinct} of {threads} in {run} ({time}); {extent}")
             }
         }
     }

@@ -11,8 +11,10 @@ use crate::debuginfo::short_name;
 /// The lines in which everything before the program's output should fit.
 const HEIGHT: usize = 60;
 /// The trace keeps this many lines, however long the rest is.
-const MIN_TRACE: usize = 16;
-const MAX_MESSAGE: usize = 8;
+const MIN_TRACE: usize = 28;
+const MAX_TRACE: usize = 40;
+/// How many lines of a long message come before the cause.
+const LEAD: usize = 4;
 /// How many different things the threads that have one stack are said to wait for.
 const MAX_CAPTIONS: usize = 8;
 const MAX_OUTPUT: usize = 20;
@@ -69,19 +71,22 @@ fn sections(
     let facts = finding.facts.iter().flat_map(|fact| wrap(fact, WIDTH));
     let summary = cause.map(|line| style.paint(Ink::Bold, &line)).chain(facts).collect();
 
+    // The history in a linearizability check's message is its explanation, so that stays whole.
     let mut message = quote(finding.message.as_deref().unwrap_or_default(), style);
-    if message.len() > MAX_MESSAGE && !finding.events.is_empty() {
-        let more = count(message.drain(MAX_MESSAGE - 1..).count() as u64, "more line");
-        message.push(style.paint(Ink::Dim, &format!("⋮ {more}")));
+    let mut rest = Vec::new();
+    if message.len() > LEAD + 1 && !finding.events.is_empty() && finding.test.is_none() {
+        rest = message.split_off(LEAD);
+        message.push(style.paint(Ink::Dim, "⋮ continued below"));
+        rest.insert(0, style.paint(Ink::Bold, "The rest of the message:"));
     }
     let (stacks, replay) = (stacks(finding, style), replay(finding, style));
     let others = [&summary, &message, &stacks, &remarks, &replay].map(Vec::len);
     let used =
         used + others.iter().filter(|lines| **lines > 0).map(|lines| lines + 1).sum::<usize>();
-    let trace = trace(finding, HEIGHT.saturating_sub(used + 1).max(MIN_TRACE), style);
+    let trace = trace(finding, HEIGHT.saturating_sub(used + 1).clamp(MIN_TRACE, MAX_TRACE), style);
 
     let (output, test) = (output(finding, style), test(finding, style));
-    let sections = [summary, message, trace, stacks, remarks, replay, output, test];
+    let sections = [message, summary, trace, stacks, remarks, replay, rest, output, test];
     sections.into_iter().filter(|section| !section.is_empty()).collect()
 }
 
@@ -141,7 +146,7 @@ fn stacks(finding: &Finding, style: Style) -> Vec<String> {
 fn replay(finding: &Finding, style: Style) -> Vec<String> {
     let title = style.paint(Ink::Bold, "Replay:");
     if finding.commands.is_empty() {
-        return finding.token.iter().map(|token| format!("{title} {token}")).collect();
+        return finding.replay.iter().map(|token| format!("{title} {token}")).collect();
     }
     let commands = finding.commands.iter().map(|command| format!("    {}", printable(command)));
     [title].into_iter().chain(commands).collect()
@@ -156,14 +161,13 @@ fn test(finding: &Finding, style: Style) -> Vec<String> {
 /// The end of what the failing execution printed, less the message that was shown already.
 fn output(finding: &Finding, style: Style) -> Vec<String> {
     let shown: Vec<&str> = finding.message.iter().flat_map(|message| message.lines()).collect();
-    let cut = shown.len() > MAX_MESSAGE && !finding.events.is_empty();
     let is_news = |line: &&str| {
         let heads_message = || {
             let tail = line.rfind("panicked at ").map(|at| &line[at..]);
             tail.is_some_and(|tail| shown.iter().any(|line| line.ends_with(tail)))
         };
         let is_hint = line.starts_with("note: run with `RUST_BACKTRACE=1`");
-        !line.is_empty() && !is_hint && (cut || !shown.contains(line) && !heads_message())
+        !line.is_empty() && !is_hint && !shown.contains(line) && !heads_message()
     };
     let news: Vec<&str> = finding.output.lines().filter(is_news).collect();
     let omitted = news.len().saturating_sub(MAX_OUTPUT);

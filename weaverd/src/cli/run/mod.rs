@@ -5,18 +5,20 @@ mod options;
 mod paste;
 mod search_index;
 mod searches;
+mod stored;
 mod trials;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use weaver::protocol::{SearchRequest, decode, encode};
+use weaver::protocol::{SearchKind, SearchRequest, decode, encode};
 
 pub(super) use self::search_index::SearchIndex;
 use super::{Error, Job, Result, say};
 use crate::engine::{Effect, Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
-use crate::replay::Token;
-use crate::report::{Covered, Finding, Record, Status, count};
+use crate::replay::{Token, pasteable};
+use crate::report::{Covered, Finding, Kind, Record, Status, count};
 use crate::schedule::Schedule;
 
 /// How long a test may run between searches, unless `--seconds` is longer.
@@ -44,6 +46,15 @@ pub(super) struct Run<'j> {
     resumed: Instant,
     /// When the failure on record was found.
     found: Option<Instant>,
+    /// The schedule of the latest search's report, until its files are settled.
+    reported: Option<Schedule>,
+    /// Whether the job's token has been run.
+    has_replayed: bool,
+    /// The searches whose saved schedules have been run: the call, and whether it was of the whole
+    /// program.
+    reached: BTreeSet<(u32, bool)>,
+    /// What came of saving the latest failure.
+    saving: Option<String>,
 }
 
 impl<'j> Run<'j> {
@@ -52,7 +63,8 @@ impl<'j> Run<'j> {
         let mut subject = Subject::launch(&job.launch())?;
         let limit = job.flags.seconds.unwrap_or_default().max(UNSEARCHED_SECONDS);
         subject.set_time_limit(Duration::from_secs_f64(limit));
-        let record = Record { name: job.name.clone(), ..Record::default() };
+        let kind = if job.libtest { Kind::OrdinaryTest } else { Kind::Program };
+        let record = Record { name: job.name.clone(), kind, ..Record::default() };
         Ok(Run {
             job,
             subject,
@@ -62,6 +74,10 @@ impl<'j> Run<'j> {
             started,
             resumed: started,
             found: None,
+            reported: None,
+            has_replayed: false,
+            reached: BTreeSet::new(),
+            saving: None,
         })
     }
 
@@ -83,9 +99,15 @@ impl<'j> Run<'j> {
                 Pause::Spawn => (SearchRequest::default(), true),
                 Pause::Search(request) => (decode(&request)?, false),
             };
-            let trial = request.kind.trial().map_or(0, |trial| trial.number);
+            if !whole_program {
+                self.record.kind = Kind::WeaverTest;
+            }
+            let trial = request.kind.trial().map(|trial| trial.number);
             self.index = Some(SearchIndex::after(self.index, trial));
-            let last = whole_program || (self.replayed().is_some() && !self.job.served);
+            let last = whole_program
+                || (self.replayed().is_some()
+                    && !self.job.served
+                    && request.kind != SearchKind::Recall);
             if last {
                 // Whatever failed earlier, the test expected it to.
                 (self.record.status, self.found) = (Status::Pass, None);
@@ -115,9 +137,8 @@ impl<'j> Run<'j> {
 
     /// Deals with the changes to files of the search, or of the program, that has just ended.
     fn settle_files(&mut self, failed: bool, effect: Effect) -> Result<()> {
-        let token = self.record.finding().and_then(|finding| finding.token.as_ref());
-        let reported = token.filter(|_| failed).map(|token| &token.schedule);
-        match self.subject.settle_files(reported, effect)? {
+        let reported = self.reported.take().filter(|_| failed);
+        match self.subject.settle_files(reported.as_ref(), effect)? {
             Some(trouble) if trouble.is_error() && self.found.is_none() => {
                 return Err(trouble.into());
             }
@@ -127,7 +148,14 @@ impl<'j> Run<'j> {
         Ok(())
     }
 
+    /// What the subject has shown itself to be so far.
+    pub fn kind(&self) -> Kind {
+        self.record.kind
+    }
+
     pub fn into_record(mut self) -> Record {
+        self.record.notes.extend(self.unused());
+        self.record.searches = self.index.map_or(0, |index| index.call() + 1);
         if self.scenarios > 0 && self.found.is_none() {
             let scenarios = count(self.scenarios, "scenario");
             self.record.notes.push(format!("Linearizability was checked in {scenarios}."));
@@ -138,8 +166,12 @@ impl<'j> Run<'j> {
 
     /// The harness decides whether a test passed, since a test may expect a search to fail.
     fn end(&mut self, execution: &Execution) -> Result<Next> {
-        let sought = self.job.replay.as_ref().map(|replay| replay.token.search);
-        if sought.is_some_and(|search| search != SearchIndex::END.number()) && !self.job.served {
+        if self.checks_afresh() {
+            let note = "This token has format 1, so the whole check was made again.";
+            self.record.notes.push(note.into());
+            return Ok(Next::Ended);
+        }
+        if self.job.replay.is_some() && !self.seeks_the_end() && !self.job.served {
             return Err(Error::SearchNotReached);
         }
         if interrupted() || execution.outcome == Outcome::Abandoned {
@@ -150,12 +182,14 @@ impl<'j> Run<'j> {
             return Err(Error::Client(reason.trim_end().into()));
         }
         if self.index.is_none() {
-            let searched = self.job.whole_program && sought.is_none();
+            let searched = self.job.whole_program && self.job.replay.is_none();
             self.record.covered =
                 Covered { executions: 1, distinct: 1, threads: 1, searched, ..Covered::default() };
         }
 
-        let repeats_report = output.contains("FAIL ") && self.record.finding().is_some();
+        // A test that fails because its search did quotes the report, with that finding's token.
+        let token = self.record.finding().and_then(|finding| finding.replay.as_deref());
+        let repeats_report = token.is_some_and(|token| output.contains(token));
         if execution.outcome == Outcome::Pass {
             if self.found.take().is_some() {
                 let verdict = self.record.verdict();
@@ -169,9 +203,9 @@ impl<'j> Run<'j> {
                 say(&output);
             }
         } else if !repeats_report {
-            let token = self.seed_token(SearchIndex::END.number());
-            let mut finding = Finding { token: Some(token), ..explain::unsearched(execution) };
-            self.add_commands(&mut finding, false);
+            let mut finding = explain::unsearched(execution);
+            self.add_replay(&mut finding, &mut self.seed_token(SearchIndex::END.number()), false);
+            self.record.covered.has_failed_outside = true;
             self.record.status = Status::Failed(Box::new(finding));
             self.found = Some(Instant::now());
         }
@@ -184,12 +218,23 @@ impl<'j> Run<'j> {
         Token { schedule, search, ..Token::default() }
     }
 
-    /// Completes a finding's token with how to launch the subject, and says how to replay it.
-    fn add_commands(&self, finding: &mut Finding, whole_program: bool) {
-        if let Some(token) = &mut finding.token {
-            (token.libtest, token.whole_program) = (self.job.libtest, whole_program);
-            finding.commands = self.job.commands(token);
-        }
+    /// Completes a token with how to launch the subject, and has the finding say how to replay it.
+    fn add_replay(&self, finding: &mut Finding, token: &mut Token, whole_program: bool) {
+        (token.libtest, token.whole_program) = (self.job.libtest, whole_program);
+        let word = pasteable(token).unwrap_or_else(|error| {
+            finding.notes.push(format!(
+                "The token is too long to paste, and could not be kept in a file ({error}). Put it \
+                 in one, and give `@FILE` in its place."
+            ));
+            token.to_string()
+        });
+        finding.commands = self.job.commands(token, &word);
+        finding.replay = Some(word);
+    }
+
+    /// Whether the token that is being replayed is of a failure outside any search.
+    fn seeks_the_end(&self) -> bool {
+        self.job.replay.as_ref().is_some_and(|it| it.token.search == SearchIndex::END.number())
     }
 
     /// The number that tokens give the search in hand.
@@ -215,6 +260,9 @@ impl<'j> Run<'j> {
         let reach = |c: &Covered| c.bound.or(c.complete.then_some(usize::MAX));
         total.bound = reach(total).min(reach(search)).filter(|bound| *bound < usize::MAX);
         total.complete &= search.complete;
+        total.is_capped |= search.is_capped;
+        total.is_cut_short |= search.is_cut_short;
+        total.is_saturated &= search.is_saturated || search.complete;
     }
 
     fn interrupted(&self) -> Error {

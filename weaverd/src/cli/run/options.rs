@@ -34,17 +34,22 @@ pub(super) fn search(job: &Job, source: &Options) -> Result<SearchOptions> {
     let without = parsed("without", &source.without)?.map(|List(checks)| checks);
     let faults = parsed("faults", &source.faults)?.map(|List(faults)| faults);
     let stall = flags.stall.as_ref().map(|given| given.value).or(parsed("stall", &source.stall)?);
+    let mut rules = Rules {
+        without: union(&flags.without).or(without).unwrap_or_default(),
+        faults: union(&flags.faults).or(faults).unwrap_or_default(),
+        stall: stall.map_or(Rules::default().stall, |Time(stall)| stall),
+    };
+    if let Some(replay) = job.replay.as_ref().filter(|replay| replay.token.is_first_format) {
+        // The searches that lead to the token's own must end as they did then.
+        rules.clone_from(&replay.token.schedule.rules);
+    }
     Ok(SearchOptions {
         seconds,
         executions,
         seed: flags.seed.or(source.seed).unwrap_or(job.launch().seed),
         jobs: flags.jobs.or(source.jobs),
         strategy,
-        rules: Rules {
-            without: union(&flags.without).or(without).unwrap_or_default(),
-            faults: union(&flags.faults).or(faults).unwrap_or_default(),
-            stall: stall.map_or(Rules::default().stall, |Time(stall)| stall),
-        },
+        rules,
         shard: flags.shard.as_ref().map(|given| given.value).unwrap_or_default(),
     })
 }

@@ -7,11 +7,10 @@ use weaver::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, 
 use super::super::progress::Progress;
 use super::super::results::annotations;
 use super::super::{Error, Replay, Result, say};
-use super::{Run, directed, options, trials};
-use crate::engine::{Execution, Outcome};
+use super::{Run, SearchIndex, directed, options, trials};
+use crate::engine::{Execution, Outcome, Subject};
 use crate::explain;
-use crate::replay::RegressionFile;
-use crate::report::{self, Covered, Record, Status, Style};
+use crate::report::{self, Covered, Finding, Record, Status, Style};
 use crate::runner::{self, Coverage, SearchOptions};
 
 /// What a search came to, before any explanation.
@@ -19,8 +18,12 @@ use crate::runner::{self, Coverage, SearchOptions};
 pub(super) struct Found {
     pub covered: Covered,
     pub failure: Option<Execution>,
+    /// Whether the failure is that of a token, to be reported as it is.
+    pub is_exact: bool,
+    /// The copy of the subject that failed, if that is not the run's own.
+    pub subject: Option<Subject>,
     /// The report of a failure that is not to be replayed.
-    pub finding: Option<report::Finding>,
+    pub finding: Option<Finding>,
     pub observations: Vec<Vec<u8>>,
     /// What the first execution printed.
     pub output: Vec<u8>,
@@ -35,26 +38,41 @@ impl<'j> Run<'j> {
         request: &SearchRequest,
         whole_program: bool,
     ) -> Result<SearchResult> {
-        let options = options::search(self.job, &request.options)?;
+        if request.kind == SearchKind::Recall {
+            return Ok(SearchResult { saved: self.recall()?, ..SearchResult::default() });
+        }
+        let mut options = options::search(self.job, &request.options)?;
+        let is_cut = self.job.allowance.is_some_and(|it| it.cut(&mut options, &request.kind));
         self.subject.launch.suppressions = options::suppressions(self.job, &request.options)?;
         let trial = request.kind.trial();
         let rehearsal = trial.is_some_and(|trial| trial.stage == Stage::Reference);
+        self.has_replayed |= self.replayed().is_some();
         let mut found = match (self.replayed(), &request.kind) {
-            (_, SearchKind::Directed(plan)) => directed::run(&mut self.subject, plan)?,
+            (replay, SearchKind::Directed(plan)) => {
+                let is_unused = replay.is_some_and(|it| !it.token.schedule.segments.is_empty());
+                let note = "The token's schedule was not used: this test says itself where its \
+                            threads stop, so the token is another test's.";
+                let notes = Vec::from_iter(is_unused.then(|| note.into()));
+                Found { notes, ..directed::run(&mut self.subject, plan)? }
+            }
             (Some(_), _) if rehearsal => return Err(Error::SearchNotReached),
-            (Some(replay), _) => self.replay(replay)?,
-            (None, SearchKind::Trial(trial)) => trials::run(&mut self.subject, trial, &options)?,
-            (None, SearchKind::Explore) => self.explore(&options)?,
+            (Some(replay), kind) => self.replay(replay, kind, &options)?,
+            (None, _) => self.explore(trial, whole_program, &options)?,
         };
+        let took = self.resumed.elapsed().as_secs_f64();
+        let is_spent =
+            trial.is_some() || options.seconds.is_some_and(|seconds| took >= 0.9 * seconds);
+        found.covered.is_cut_short = is_cut && is_spent && !found.covered.complete;
         let mut result = self.result_of(&mut found, &options)?;
         if rehearsal {
             result.failure = found.failure.map(|failure| trials::verdict(&failure.outcome).into());
             return Ok(result);
         }
 
-        let Found { covered, failure, finding, notes, output, .. } = found;
+        let Found { covered, failure, is_exact, mut subject, finding, notes, output, .. } = found;
         let (name, seconds) = (self.job.name.clone(), result.seconds);
-        let mut record = Record { name, seconds, covered, notes, ..Record::default() };
+        let mut record =
+            Record { name, seconds, covered, notes, kind: self.record.kind, ..Record::default() };
         if trial.is_none_or(|trial| trial.stage != Stage::Shrink) {
             self.cover(&record.covered);
             self.record.notes.extend(record.notes.iter().cloned());
@@ -65,22 +83,29 @@ impl<'j> Run<'j> {
         }
         match failure {
             Some(failure) => {
-                let mut finding = match finding {
-                    Some(finding) => {
-                        report::Finding { token: Some(self.seed_token(self.number())), ..finding }
+                let (mut finding, mut token) = match finding {
+                    Some(finding) => (finding, self.seed_token(self.number())),
+                    None => {
+                        // Shrinking could keep a suspension's mark and lose the wait behind it.
+                        let shrink = !is_exact && !trial.is_some_and(|trial| trial.suspend);
+                        let how = explain::Options { search: self.number(), shrink };
+                        let failed = subject.as_mut().unwrap_or(&mut self.subject);
+                        let explained = explain::explain(failed, &failure, &how)?;
+                        self.reported = subject.is_none().then_some(explained.schedule);
+                        (explained.finding, explained.token)
                     }
-                    None => self.explain(failure, trial)?,
                 };
-                self.add_commands(&mut finding, whole_program);
+                self.add_replay(&mut finding, &mut token, whole_program);
                 if let Some(trial) = trial {
                     let package = self.job.invocation.package();
                     trials::describe(&mut finding, trial, &result.panics, &package);
                 }
                 if self.job.flags.save {
-                    finding.notes.extend(self.save(&finding, &request.kind));
+                    let note = self.save(&finding, &token, &request.kind, subject.as_mut());
+                    finding.notes.extend(note);
                 }
                 result.failure = Some(finding.verdict.name().into());
-                result.replay = finding.token.as_ref().map(ToString::to_string);
+                result.replay = finding.replay.clone();
                 result.preemptions = Some(finding.preemptions as u64);
                 record.status = Status::Failed(Box::new(finding));
                 self.record.status = record.status.clone();
@@ -136,77 +161,59 @@ impl<'j> Run<'j> {
         record.seconds = (self.found.unwrap_or_else(Instant::now) - self.started).as_secs_f64();
     }
 
-    fn explain(&mut self, failure: Execution, trial: Option<&Trial>) -> Result<report::Finding> {
-        // Shrinking could keep a suspension's mark and lose the wait that it stands for.
-        let shrink = self.replayed().is_none() && !trial.is_some_and(|trial| trial.suspend);
-        let how = explain::Options { search: self.number(), shrink };
-        Ok(explain::explain(&mut self.subject, failure, &how)?)
-    }
-
     /// The replay that is due in place of the next search.
     pub(super) fn replayed(&self) -> Option<&'j Replay> {
-        self.job.replay.as_ref().filter(|replay| replay.token.search == self.number())
+        let replay = self.job.replay.as_ref().filter(|_| !self.checks_afresh());
+        replay.filter(|replay| replay.token.search == self.number())
+    }
+
+    /// Whether the token is of a trial in format 1. Such trials no longer have the same numbers, so
+    /// the whole check is made again.
+    pub(super) fn checks_afresh(&self) -> bool {
+        let token = self.job.replay.as_ref().map(|replay| &replay.token);
+        token.is_some_and(|token| token.is_first_format && SearchIndex::of(token.search).is_trial())
     }
 
     /// Runs the saved schedules, and then searches.
-    fn explore(&mut self, options: &SearchOptions) -> Result<Found> {
-        let tokens = RegressionFile::load(&self.job.regression_file())?.tokens(&self.job.key());
-
-        let number = self.number();
-        let saved = explain::run_saved(&mut self.subject, &tokens, number)?;
-        if saved.failure.is_some() {
-            let covered =
-                Covered { executions: saved.executions, searched: true, ..Covered::default() };
-            return Ok(Found {
-                covered,
-                failure: saved.failure,
-                notes: saved.notes,
-                ..Found::default()
-            });
+    fn explore(
+        &mut self,
+        trial: Option<&Trial>,
+        whole_program: bool,
+        options: &SearchOptions,
+    ) -> Result<Found> {
+        let may_be_saved = self.index.is_some_and(SearchIndex::is_saved_trial);
+        if let Some(trial) =
+            trial.filter(|it| !may_be_saved || it.suspend || it.stage != Stage::Hunt)
+        {
+            return trials::run(&mut self.subject, trial, options);
         }
-
-        let mut progress = Progress::new(!self.job.served);
-        let mut show = |so_far: &Coverage| {
-            progress.update(&so_far.into(), so_far.seconds, so_far.seconds_left)
+        let started = Instant::now();
+        let saved = self.run_saved(trial, whole_program, options)?;
+        if saved.failure.is_some() {
+            return Ok(saved);
+        }
+        let spent = started.elapsed().as_secs_f64();
+        let seconds = options.seconds.map(|all| (all - spent).max(all / 2.0));
+        let options = &SearchOptions { seconds, ..options.clone() };
+        let mut found = match trial {
+            Some(trial) => trials::run(&mut self.subject, trial, options)?,
+            None => self.search_with_progress(options)?,
         };
-        let mut found = Found::from(runner::search(&mut self.subject, options, &mut show)?);
-        found.covered.executions += saved.executions;
+        found.covered.executions += saved.covered.executions;
         Ok(Found { notes: saved.notes, ..found })
     }
 
-    fn replay(&mut self, Replay { token, gdb }: &Replay) -> Result<Found> {
-        let replayed = match gdb {
-            Some(arguments) => explain::debug(&mut self.subject, token, arguments)?,
-            None => explain::replay(&mut self.subject, token)?,
+    fn search_with_progress(&mut self, options: &SearchOptions) -> Result<Found> {
+        let (mut progress, mut halfway) = (Progress::new(!self.job.served), 0);
+        let mut show = |so_far: &Coverage| {
+            if so_far.seconds_left.is_some_and(|left| left > so_far.seconds) {
+                halfway = so_far.distinct;
+            }
+            progress.update(&so_far.into(), so_far.seconds, so_far.seconds_left)
         };
-        let execution = replayed.execution;
-        if execution.outcome == Outcome::Abandoned {
-            return Err(self.interrupted());
-        }
-        Ok(Found {
-            covered: Covered { executions: 1, distinct: 1, ..Covered::default() },
-            observations: execution.observations.clone(),
-            output: execution.output.clone(),
-            failure: (execution.outcome != Outcome::Pass).then_some(execution),
-            notes: replayed.notes,
-            ..Found::default()
-        })
-    }
-
-    /// Adds a failure to the regression file, and says how that went.
-    fn save(&self, finding: &report::Finding, kind: &SearchKind) -> Option<String> {
-        let not_saved = |reason| Some(format!("The schedule is not saved: {reason}."));
-        match kind {
-            SearchKind::Explore => {}
-            SearchKind::Directed(_) => return not_saved("the test itself says where threads stop"),
-            SearchKind::Trial(_) => return not_saved("keep the test in this report instead"),
-        }
-        let (file, token) = (self.job.regression_file(), finding.token.as_ref()?);
-        let comment = finding.cause.as_deref().unwrap_or(finding.verdict.name());
-        Some(match RegressionFile::save(&file, &self.job.key(), token, comment) {
-            Ok(()) => format!("The schedule is saved in {}; commit that file.", file.display()),
-            Err(error) => format!("The schedule could not be saved: {error}"),
-        })
+        let mut found = Found::from(runner::search(&mut self.subject, options, &mut show)?);
+        found.covered.is_saturated = found.covered.distinct <= halfway && !found.covered.is_capped;
+        Ok(found)
     }
 }
 

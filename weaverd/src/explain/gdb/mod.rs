@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use session::Session;
 
-use super::{Options, Replayed, analyse, replay};
+use super::{Options, Replayed, explain, replay};
 use crate::engine::{self, Machine, Subject};
 use crate::replay::Token;
 use crate::report::printable;
@@ -48,9 +48,9 @@ pub fn debug(
 ) -> Result<Replayed, DebugError> {
     let replayed = replay(subject, token)?;
     let options = Options { search: token.search, shrink: false };
-    let (mut switch, mut panic, mut words) = (None, None, replayed.notes.clone());
+    let (mut switch, mut panic, mut words) = (None, None, replayed.notes());
     if replayed.execution.outcome.is_failure() {
-        let explained = analyse(subject, &replayed.execution, &options)?;
+        let explained = explain(subject, &replayed.execution, &options)?;
         (switch, panic) = (explained.switch, explained.panic);
         words.extend(explained.finding.cause);
     }
@@ -59,7 +59,7 @@ pub fn debug(
     }
 
     let mut session = Session::new(&replayed.execution, switch.unwrap_or(0), panic, gdb_args);
-    subject.adopt(&token.schedule);
+    subject.adopt(&replayed.execution.schedule);
     subject.set_time_limit(Duration::MAX);
     IS_DEBUGGING.store(true, Ordering::Relaxed);
     let ended = subject.execute(&mut session);

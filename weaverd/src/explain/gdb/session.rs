@@ -15,6 +15,7 @@ use super::stub::{Request, Resumption, Stop, serve, tid};
 use super::successors::successors;
 use crate::engine::{Answer, Driver, Execution, Machine, Outcome, Result, Status};
 use crate::explain::inspect::at_most;
+use crate::explain::thinning::STRIDE;
 use crate::explain::verdict::signal_name;
 use crate::schedule::{Follow, Scheduler, StepKind, ThreadId, View};
 
@@ -26,8 +27,7 @@ pub struct Session<'a> {
     switch: Option<usize>,
     /// The step at which the fatal panic begins, until it has been reported.
     panic: Option<usize>,
-    /// Steps so far, with probes and without.
-    logged: usize,
+    /// Steps so far, without probes.
     taken: usize,
     gdb: Option<io::Result<Child>>,
     /// `None` before gdb connects and after it leaves.
@@ -56,7 +56,6 @@ impl<'a> Session<'a> {
             follow: Follow::new(recorded.schedule.segments.clone()),
             switch: Some(switch),
             panic,
-            logged: 0,
             taken: 0,
             gdb: None,
             requests: None,
@@ -177,9 +176,9 @@ fn gdb_signal(signal: i32) -> Signal {
 
 impl Driver for Session<'_> {
     fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
-        let fresh = &machine.steps()[self.logged..];
+        let fresh = machine.take_steps();
         let taken = fresh.iter().filter(|step| step.kind != StepKind::Probe).count();
-        (self.logged, self.taken) = (self.logged + fresh.len(), self.taken + taken);
+        self.taken += taken;
         if let Some(stop) = self.probe_stop(machine).filter(|_| !fresh.is_empty()) {
             self.stop(machine, stop);
         }
@@ -209,10 +208,10 @@ impl Driver for Session<'_> {
             machine.set_probes(&occupied.chain(probes.iter().copied()).collect::<Vec<_>>());
             self.probes = probes;
         }
-        let landmark =
+        let next_stop =
             self.switch.or(self.panic).map_or(usize::MAX, |at| at.saturating_sub(self.taken));
         // Any step may be the last before a probe.
-        let stride = if self.probes.is_empty() { landmark.max(1) } else { 1 };
+        let stride = if self.probes.is_empty() { next_stop.clamp(1, STRIDE as usize) } else { 1 };
         Ok(grant.map_or(Answer::Default, |grant| Answer::Run(at_most(grant, stride as u64))))
     }
 }
