@@ -176,10 +176,18 @@ fn the_report_replays_and_ends_with_the_test_above() {
 }
 
 #[test]
-fn saving_points_to_the_test_in_the_report() {
+fn a_saved_scenario_runs_first() {
     let found = run_test(&["--save", "--regressions", "saved.txt"], "failing");
-    found.assert_verdict("not-linearizable").assert_says("not saved: keep the test in this report");
-    assert!(!found.folder.path().join("saved.txt").exists());
+    found.assert_verdict("not-linearizable").assert_says("is saved in");
+    let saved = found.folder.path().join("saved.txt");
+    let options = ["--regressions", saved.to_str().unwrap()];
+    let again = run_test(&options, "failing");
+    assert_eq!(again.assert_verdict("not-linearizable").record()["executions"], 1);
+    let test = ["--", &target_tests::support::test_binary(), "--exact", "failing"];
+    for token in [found.token(), again.token()] {
+        target_tests::support::weaverd("replay", &[&[token][..], &options, &test].concat())
+            .assert_verdict("not-linearizable");
+    }
 }
 
 #[test]

@@ -11,7 +11,9 @@ use super::generator::Generator;
 use super::operations::Operations;
 use super::reference::{Expected, is_hang};
 use super::scenario::Scenario;
-use crate::protocol::{Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial};
+use crate::protocol::{
+    FIRST_SAVED_TRIAL, Failure, SearchKind, SearchRequest, SearchResult, Stage, Trial,
+};
 use crate::session::{self, Mode};
 
 const DEFAULT_SECONDS: f64 = 5.0;
@@ -26,6 +28,8 @@ const GIVEN_EFFORT: u64 = 64;
 const SUSPEND_EFFORT: u64 = 16;
 /// How often the reference must repeat its results before a failure is believed.
 const REPEATS: usize = 4;
+const NESTED: &str = "a linearizability check cannot run inside another search; put it in a plain \
+                      `#[test]`, before any thread is spawned";
 
 pub(super) fn hunt<T: Sync>(
     operations: &Operations<T>,
@@ -39,6 +43,9 @@ pub(super) fn hunt<T: Sync>(
     let (mut checked, mut stuck, mut most_calls) = (0, 0, 0);
     let mut effort = if settings.given.is_empty() { 1 } else { GIVEN_EFFORT };
 
+    if let Some(failure) = hunt.check_saved() {
+        return failure;
+    }
     let complete = 'passes: loop {
         let generated = Generator::new(&operations.signatures, settings.limits, seed);
         let generated = generated.take_while(|_| settings.given.is_empty());
@@ -98,6 +105,26 @@ struct Hunt<'h, 'a, T> {
 }
 
 impl<T: Sync> Hunt<'_, '_, T> {
+    /// Searches the scenarios in the regression file, up to the first that fails.
+    fn check_saved(&self) -> Option<SearchResult> {
+        let request = SearchRequest { kind: SearchKind::Recall, ..SearchRequest::default() };
+        let saved = session::search_race(&request, |_| panic!("{NESTED}")).saved;
+        self.trials.set(FIRST_SAVED_TRIAL);
+        let failure = saved.iter().find_map(|parts| {
+            let scenario =
+                Scenario::read(parts, &self.operations.signatures).unwrap_or_else(|| {
+                    session::cannot_run(&format!(
+                        "the saved scenario {parts:?} does not fit this check's operations.\n\
+                     Delete it from the regression file, or mend the names of its calls."
+                    ))
+                });
+            self.check(&scenario, Stage::Hunt, GIVEN_EFFORT).filter(|it| it.failure.is_some())
+        });
+        self.trials.set(0);
+        self.spent.set(0.0);
+        failure
+    }
+
     /// Searches a scenario. `None` if it cannot be judged.
     fn check(&self, scenario: &Scenario, stage: Stage, effort: u64) -> Option<SearchResult> {
         let expected = self.expected(scenario);
@@ -116,6 +143,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
                     .max(1),
                 suspend,
                 calls: self.operations.table(scenario, iter::empty()),
+                scenario: scenario.spelled(&self.operations.signatures),
                 source: self.operations.source(scenario),
                 caller: self.caller.to_string(),
             };
@@ -165,13 +193,14 @@ impl<T: Sync> Hunt<'_, '_, T> {
 
     fn expected(&self, scenario: &Scenario) -> Expected {
         Expected::of(self.operations, scenario, &|body| {
-            let (calls, source, caller) = Default::default();
+            let (calls, scenario, source, caller) = Default::default();
             let trial = Trial {
                 number: self.trials.get(),
                 stage: Stage::Reference,
                 executions: 1,
                 suspend: false,
                 calls,
+                scenario,
                 source,
                 caller,
             };
@@ -191,11 +220,7 @@ impl<T: Sync> Hunt<'_, '_, T> {
         let hunting = trial.stage == Stage::Hunt;
         let request = SearchRequest { options, kind: SearchKind::Trial(trial) };
         let result = session::search_race(&request, |mode| {
-            assert!(
-                mode == Mode::Searched,
-                "a linearizability check cannot run inside another search; put it in a plain \
-                 `#[test]`, before any thread is spawned"
-            );
+            assert!(mode == Mode::Searched, "{NESTED}");
             body()
         });
         self.trials.set(self.trials.get() + 1);

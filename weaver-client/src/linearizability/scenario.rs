@@ -34,6 +34,29 @@ impl Scenario {
         self
     }
 
+    /// Its calls as reports show them: those before, those after, and then each thread's.
+    pub fn spelled(&self, signatures: &[Signature]) -> Vec<Vec<String>> {
+        let spell = |call: &Call| signatures[call.operation].calls[call.argument].clone();
+        let parts = [&self.before, &self.after].into_iter().chain(&self.threads);
+        parts.map(|calls| calls.iter().map(spell).collect()).collect()
+    }
+
+    /// The scenario that is spelled so, if these operations allow it.
+    pub fn read(parts: &[Vec<String>], signatures: &[Signature]) -> Option<Scenario> {
+        let call = |text: &String| {
+            signatures.iter().enumerate().find_map(|(operation, signature)| {
+                Some(Call {
+                    operation,
+                    argument: signature.calls.iter().position(|it| it == text)?,
+                })
+            })
+        };
+        let mut parts = parts.iter().map(|texts| texts.iter().map(call).collect::<Option<_>>());
+        let (before, after) = (parts.next()??, parts.next()??);
+        let scenario = Scenario { before, after, threads: parts.collect::<Option<_>>()? };
+        scenario.respects_owners(signatures).then_some(scenario)
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.before.iter().chain(self.threads.iter().flatten()).chain(&self.after)
     }

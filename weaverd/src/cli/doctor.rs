@@ -34,7 +34,7 @@ fn machine() -> Result<bool> {
     let flags = SearchFlags { seconds: Some(20.0), jobs: Some(1), ..SearchFlags::default() };
     let record = Job::program(sample, true, flags).run();
     let problem = match &record.status {
-        Status::Failed(finding) if finding.token.is_some() => {
+        Status::Failed(finding) if finding.replay.is_some() => {
             let executions = count(record.covered.executions, "execution");
             say(&format!(
                 "ok    traced a sample, found its race in {executions} and replayed it\n"

@@ -198,6 +198,11 @@ impl Machine {
         &self.recorder.trace.steps
     }
 
+    /// Empties [`Machine::steps`], so that a driver can read a run too long to keep.
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        std::mem::take(&mut self.recorder.trace.steps)
+    }
+
     /// What a scheduler may know of this stop.
     pub fn view(&self) -> View<'_> {
         let stall_left = self.rules.stall.saturating_sub(self.stalled());
