@@ -57,6 +57,22 @@ def peer(profile: str, tool: str = "") -> Path:
     return build(PEERS, profile, "-p", "peers", *(["--features", tool] if tool else []))
 
 
+@functools.cache
+def sanitized() -> Path:
+    """The scenarios under ThreadSanitizer, on a std that is rebuilt for it.
+
+    That needs the `rust-src` component, or its `library` folder in RUST_LIBRARY_SOURCE.
+    """
+    triple = "x86_64-unknown-linux-gnu"
+    env = os.environ | {"RUSTC_BOOTSTRAP": "1", "RUSTFLAGS": "-Zsanitizer=thread"}
+    if source := os.environ.get("RUST_LIBRARY_SOURCE"):
+        env["__CARGO_TESTS_ONLY_SRC_ROOT"] = source
+    command = ["cargo", "build", "-q", "--locked", "-p", "peers", "-Zbuild-std", "--target", triple]
+    if subprocess.run([*command, "--target-dir", str(TARGET / "sanitized")], cwd=PEERS, env=env).returncode:
+        raise RuntimeError("ThreadSanitizer needs std's source: `rustup component add rust-src`")
+    return TARGET / "sanitized" / triple / "debug/peers"
+
+
 def woven(profile: str, kind: str, name: str, feature: str = "") -> Path:
     """A `test` or `bin` that uses Weaver's client."""
     return build(PEERS, profile, "-p", "woven", f"--{kind}", name, *(["--features", feature] if feature else []))
