@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 use super::{Error, Exit, Invocation, Job, Result, SearchFlags, libtest, say};
 use crate::debuginfo::DebugFile;
 use crate::engine::Subject;
+use crate::process::{Finding, Process};
 use crate::report::{Status, count};
 
 /// Two threads increment a counter without a lock, and the status says if an update was lost.
@@ -30,6 +31,13 @@ pub(super) fn examine(program: Option<PathBuf>) -> Result<Exit> {
 
 fn machine() -> Result<bool> {
     let weaverd = env::current_exe().map_err(|error| Error::Start("weaverd".into(), error))?;
+    for finding in Process::check_machine(&weaverd) {
+        match finding {
+            Finding::Works(what) => say(&format!("ok    {what}\n")),
+            Finding::Slow(what) => say(&format!("note  {what}\n")),
+            Finding::Broken(problem) => return Ok(fail(&problem)),
+        }
+    }
     let sample = Invocation::resolve(vec![weaverd.into(), "sample-race".into()])?;
     let flags = SearchFlags { seconds: Some(20.0), jobs: Some(1), ..SearchFlags::default() };
     let record = Job::program(sample, true, flags).run();
@@ -44,13 +52,18 @@ fn machine() -> Result<bool> {
         Status::Error(reason) => reason.clone(),
         _ => format!("a sample's race was not found (verdict: {})", record.verdict()),
     };
+    Ok(fail(&problem))
+}
+
+/// Prints a problem and what may be behind it, and says that the machine is not healthy.
+fn fail(problem: &str) -> bool {
     say(&format!("FAIL  {problem}\n"));
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     for remedy in remedies(&read("/proc/sys/kernel/yama/ptrace_scope"), &read("/proc/self/status"))
     {
         say(&format!("      {remedy}\n"));
     }
-    Ok(false)
+    false
 }
 
 /// What may be in the way, given Yama's setting and this process's status file.

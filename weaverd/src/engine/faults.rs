@@ -5,19 +5,26 @@ use iced_x86::{Instruction, Mnemonic};
 use super::machine::Machine;
 use super::run::{Flow, Halt};
 use super::{Error, Outcome};
-use crate::process::SignalInfo;
+use crate::process::{SignalInfo, fault_address};
 use crate::schedule::ThreadId;
-use crate::sys::abi::layout::{AGENT, AGENT_END, PAGE};
+use crate::sys::abi::layout::{AGENT, AGENT_END, HEAP, HEAP_END, PAGE};
 use crate::translate::Position;
 
 /// The virtual time stamp counter runs at 3 GHz, and reading it takes this long.
 const CYCLES_PER_NANO: u64 = 3;
 const READ_NANOS: u64 = 100;
+/// Code this far from an instruction may be translated, and so guarded, along with it.
+const TRANSLATED_TOGETHER: u64 = 16 * PAGE;
 
 impl Machine {
     pub(super) fn fault(&mut self, id: ThreadId, mut info: SignalInfo) -> Flow {
         let (mut signal, real_pc) = (i32::from(info[0]), self.registers(id).rip);
-        let address = u64::from_le_bytes(*info[16..].first_chunk().expect("it is 128 bytes long"));
+        let address = fault_address(&info);
+        let is_access = signal == libc::SIGSEGV;
+        if is_access && self.is_random_page(address) {
+            self.place(id, real_pc, Position::Instruction);
+            return self.start_translating().map(|()| None);
+        }
         if (AGENT..AGENT_END).contains(&real_pc) {
             // The allocator traps where glibc's would abort.
             signal = if signal == libc::SIGILL { libc::SIGABRT } else { signal };
@@ -29,6 +36,9 @@ impl Machine {
         if pc == super::signals::CALL_RETURN {
             return self.return_from_handler(id).map(|()| None);
         }
+        if is_access && self.process.grow_main_stack(address)? {
+            return Ok(None);
+        }
         let page = address / PAGE * PAGE;
         if self.undecided.remove(&page) {
             return self
@@ -36,11 +46,13 @@ impl Machine {
                 .protect(page..page + PAGE, libc::PROT_READ | libc::PROT_WRITE)
                 .map(|()| None);
         }
-        if signal == libc::SIGSEGV && self.process.lift_guard(address, pc)? {
-            self.translator.flush(&mut self.process);
-            return Ok(None);
-        }
         let instruction = instruction_at(self, pc);
+        if is_access && self.process.is_guarded(address) {
+            return self.write_to_code(id, &instruction, address).map(|()| None);
+        }
+        if is_access && (HEAP..HEAP_END).contains(&address) && self.process.is_sealed(address) {
+            return Ok(Some(Halt::Ended(Outcome::UseAfterFree { thread: id, address })));
+        }
         if signal == libc::SIGTRAP && origin.is_some() {
             self.place(id, instruction.next_ip(), Position::Instruction);
         } else if self.emulate(id, &instruction)? {
@@ -53,6 +65,33 @@ impl Machine {
         self.force_signal(id, signal, &info)
     }
 
+    fn is_random_page(&self, address: u64) -> bool {
+        self.state.world.mappings.random_pages.contains(&(address / PAGE * PAGE))
+    }
+
+    /// Lets an instruction write to a page that code has been translated from.
+    fn write_to_code(
+        &mut self,
+        id: ThreadId,
+        instruction: &Instruction,
+        address: u64,
+    ) -> super::Result<()> {
+        self.process.lift_guard(address)?;
+        if instruction.ip().abs_diff(address) < TRANSLATED_TOGETHER {
+            let is_done = self.process.step_over_write(id.index(), instruction)?;
+            let next = if is_done { instruction.next_ip() } else { instruction.ip() };
+            self.place(id, next, Position::Instruction);
+            if !is_done {
+                self.process.give_up_guard(address)?;
+                self.note_gap(
+                    "the program keeps writing beside its own code, which may change unseen",
+                );
+            }
+        }
+        self.translator.flush(&mut self.process);
+        Ok(())
+    }
+
     fn emulate(&mut self, id: ThreadId, instruction: &Instruction) -> super::Result<bool> {
         match instruction.mnemonic() {
             mnemonic @ (Mnemonic::Rdtsc | Mnemonic::Rdtscp) => {
@@ -63,17 +102,20 @@ impl Machine {
                 (context.registers.rax, context.registers.rdx) =
                     (cycles & 0xffff_ffff, cycles >> 32);
                 if mnemonic == Mnemonic::Rdtscp {
-                    context.registers.rcx = 0;
+                    context.registers.rcx = context.attributes.cpu().into();
                 }
             }
             Mnemonic::Rdrand | Mnemonic::Rdseed => {
                 const CARRY: u64 = 1;
+                const ARITHMETIC_FLAGS: u64 = 0x8d5;
                 let (mut bytes, register) = ([0; 8], instruction.op0_register());
                 self.draw_random(id, &mut bytes[..register.size()]);
                 let registers = &mut self.context_mut(id).registers;
-                *registers.general_mut()[register.full_register().number()] =
-                    u64::from_le_bytes(bytes);
-                registers.rflags |= CARRY;
+                let mut general = registers.general_mut();
+                let value = &mut general[register.full_register().number()];
+                **value = u64::from_le_bytes(bytes)
+                    | if register.size() == 2 { **value & !0xffff } else { 0 };
+                registers.rflags = registers.rflags & !ARITHMETIC_FLAGS | CARRY;
             }
             mnemonic @ (Mnemonic::Int | Mnemonic::Sysenter | Mnemonic::Xbegin) => {
                 return Err(

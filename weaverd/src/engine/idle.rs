@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::machine::Machine;
 use super::{Outcome, Result, Wait};
+use crate::model::World;
+use crate::model::descriptors::{Descriptors, Kind};
 use crate::model::timers::TimerId;
 use crate::process::word_bytes;
 use crate::schedule::ThreadId;
@@ -13,6 +15,11 @@ use crate::sys::abi::layout::SCRATCH;
 const OUTSIDE_SLICE_MILLIS: u64 = 1;
 /// How long loopback traffic that the kernel put off may take, before silence is a deadlock.
 const NETWORK_GRACE: Duration = Duration::from_millis(250);
+
+fn descriptor_of_timer(descriptors: &Descriptors, id: i32) -> Option<i32> {
+    let mut numbers = descriptors.open.keys().copied();
+    numbers.find(|number| descriptors.kind(*number as u64) == Some(Kind::Timer(id)))
+}
 
 impl Machine {
     /// The default policy's choice among the `allowed` threads. It lets time pass and waits for
@@ -61,6 +68,7 @@ impl Machine {
 
     /// Moves the clock on to `time`.
     pub(super) fn advance_clock(&mut self, time: u64) -> Result<()> {
+        self.state.world.idle += time.saturating_sub(self.now());
         self.process.shared.control_mut().clock = time;
         self.recorder.trace.open_ended = true;
         self.catch_up()
@@ -69,12 +77,16 @@ impl Machine {
     /// Acts on the time that has passed and the signals that have come.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         let now = self.now();
+        let World { timers, descriptors, .. } = &mut self.state.world;
+        timers.retain_open(|id| descriptor_of_timer(descriptors, id).is_some());
         while let Some((timer, count)) = self.state.world.timers.take_due(now) {
             self.state.world.note_progress();
             match timer {
                 TimerId::Alarm => self.raise(libc::SIGALRM, None, libc::SI_KERNEL),
                 TimerId::Elsewhere => self.fire_timers_elsewhere()?,
-                TimerId::Descriptor(descriptor) => {
+                TimerId::Descriptor(id) => {
+                    let descriptors = &self.state.world.descriptors;
+                    let descriptor = descriptor_of_timer(descriptors, id).unwrap_or(-1);
                     self.process.shared.write(SCRATCH, &count.to_le_bytes());
                     self.process.syscall(libc::SYS_write, &[descriptor as u64, SCRATCH, 8])?;
                     self.poll_waiters(0)?;

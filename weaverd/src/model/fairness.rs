@@ -4,6 +4,9 @@
 //! top of stack are as they were at an earlier tick is *repeating*. If all memory is too, and only
 //! repeating threads have run since, it is *stuck*: nothing but time or the outside can free it.
 
+mod busy_time;
+
+pub use busy_time::{Busy, Work};
 use rustc_hash::FxHashSet;
 
 use super::{State, Thread, World};
@@ -27,6 +30,12 @@ const TIMEOUTS_BEFORE_TICKING: u32 = 16;
 const JITTER_STEPS: u32 = 128;
 /// Stuck ticks that make a livelock of one thread. Several get a whole round of jitter first.
 const STUCK_TICKS_ALONE: u32 = 32;
+/// Spins that another thread has ended, after which a thread is taken to be in a hand-off.
+const SPINS_BEFORE_HAND_OFF: u32 = 4;
+/// The iterations and calls of a quantum in a hand-off, where each round of a spin is wasted.
+const HAND_OFF: Quantum = Quantum { iterations: 12, calls: 1 };
+/// How many times it then hands over where it last spun, before it is checked again.
+const UNCHECKED_HAND_OVERS: u32 = 32;
 /// Two minutes, in nanoseconds.
 const LONGEST_POLLED_DEADLINE: u64 = 120_000_000_000;
 const MOST_REMEMBERED_STATES: usize = 4096;
@@ -47,6 +56,10 @@ pub struct Progress {
     repeats: u32,
     stuck: u32,
     pub(super) timeouts: u32,
+    /// How many of its spins have ended, where the last was, and how often it may yet hand over there.
+    spins: u32,
+    spun_at: u64,
+    hand_overs: u32,
     own_states: FxHashSet<u64>,
     whole_states: FxHashSet<(u64, u64)>,
     /// Whether it has not run since its last tick.
@@ -62,6 +75,9 @@ pub struct Progress {
 impl Progress {
     /// Spinning threads tick soon, and working ones ever less often.
     pub fn quantum(&self) -> Quantum {
+        if self.spins >= SPINS_BEFORE_HAND_OFF && self.fresh.max(self.repeats) <= 1 {
+            return HAND_OFF;
+        }
         let growth = self.fresh.min(6);
         // An uneven length keeps ticks from always landing on one line of a loop.
         let iterations =
@@ -121,10 +137,23 @@ impl World {
         }
     }
 
-    /// Records a tick at which the thread's own state hashes to `own`. Says whether
-    /// [`World::compare_memory`] should follow.
-    pub fn tick(&mut self, id: ThreadId, own: u64) -> bool {
+    /// Has a thread in a hand-off let the others run, if it ticks where it last spun. That spares
+    /// it a second tick to prove the spin, and claims nothing: it does not count as repeating.
+    pub fn hands_over_at(&mut self, id: ThreadId, place: u64) -> bool {
         let progress = &mut self.thread_mut(id).progress;
+        if progress.hand_overs == 0 || progress.spun_at != place || progress.repeats > 0 {
+            return false;
+        }
+        (progress.hand_overs, progress.fresh) = (progress.hand_overs - 1, 0);
+        (progress.at_tick, progress.yielding) = (true, true);
+        true
+    }
+
+    /// Records a tick at `place`, at which the thread's own state hashes to `own`. Says whether
+    /// [`World::compare_memory`] should follow.
+    pub fn tick(&mut self, id: ThreadId, place: u64, own: u64) -> bool {
+        let progress = &mut self.thread_mut(id).progress;
+        let was_repeating = progress.is_repeating();
         if progress.own_states.len() == MOST_REMEMBERED_STATES {
             progress.own_states.clear();
         }
@@ -133,6 +162,14 @@ impl World {
         } else {
             (0, progress.repeats + 1)
         };
+        if progress.is_repeating() {
+            (progress.spun_at, progress.hand_overs) = (place, 0);
+        } else if was_repeating {
+            progress.spins = progress.spins.saturating_add(1);
+            if progress.spins >= SPINS_BEFORE_HAND_OFF {
+                progress.hand_overs = UNCHECKED_HAND_OVERS;
+            }
+        }
         progress.ticks = progress.ticks.wrapping_add(1) % (1 << 24);
         (progress.at_tick, progress.released) = (true, false);
         progress.yielding =
@@ -193,7 +230,7 @@ mod tests {
         let mut world = World::with_threads(1);
         (0..200).any(|round| {
             world.start_running(ThreadId(0));
-            if world.tick(ThreadId(0), own(round)) {
+            if world.tick(ThreadId(0), 0, own(round)) {
                 world.compare_memory(ThreadId(0), own(round), memory(round));
             }
             world.is_livelocked(&|_| true)

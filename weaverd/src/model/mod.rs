@@ -25,6 +25,9 @@ pub struct World {
     pub running: ThreadId,
     /// Virtual nanoseconds for which runnable threads have been held up.
     pub stalled: u64,
+    /// Virtual nanoseconds in which no thread ran.
+    pub idle: u64,
+    busy: fairness::Busy,
     /// Ticks and timeouts, weighted by how many yields they stand for.
     pub waits: u64,
     /// How many times the subject has got something from the kernel that it did not have before.
@@ -73,6 +76,7 @@ impl World {
 
     pub fn exit(&mut self, id: ThreadId) {
         self.thread_mut(id).state = State::Exited;
+        self.signals.forget_thread(id);
         self.live.retain(|other| *other != id);
     }
 
@@ -121,5 +125,8 @@ impl World {
             }
         });
         self.waits += timeouts * fairness::TIMEOUT_WEIGHT;
+        if timeouts > 0 {
+            self.busy.restart();
+        }
     }
 }

@@ -44,6 +44,25 @@ impl Signals {
 
     pub fn set_action(&mut self, number: i32, action: Action) {
         Rc::make_mut(&mut self.actions).insert(number, action);
+        if self.effect(number) == Effect::Nothing {
+            self.pending.retain(|signal| signal.number != number);
+        }
+    }
+
+    /// Whether there is a handler for some signal that another process might send.
+    pub fn has_handlers(&self) -> bool {
+        let mut handled = self.actions.keys().filter(|number| !is_fault(**number));
+        handled.any(|number| matches!(self.effect(*number), Effect::Handler(_)))
+    }
+
+    /// Drops what was pending for a thread that has ended.
+    pub fn forget_thread(&mut self, thread: ThreadId) {
+        self.pending.retain(|signal| signal.thread != Some(thread));
+    }
+
+    /// Each pending signal, and the thread that it was sent to, if any.
+    pub fn pending(&self) -> impl Iterator<Item = (i32, Option<ThreadId>)> {
+        self.pending.iter().map(|signal| (signal.number, signal.thread))
     }
 
     pub fn effect(&self, number: i32) -> Effect {
@@ -80,16 +99,32 @@ impl Signals {
         self.meant_for(thread).fold(0, |set, (_, signal)| set | bit(signal.number))
     }
 
-    /// The part of that set which no other thread may take.
-    pub fn directed_set(&self, thread: ThreadId) -> u64 {
-        let directed = self.pending.iter().filter(|signal| signal.thread == Some(thread));
-        directed.fold(0, |set, signal| set | bit(signal.number))
+    /// Takes the first signal in `set` that is pending for `thread`.
+    pub fn take(&mut self, thread: ThreadId, set: u64) -> Option<Pending> {
+        self.take_where(|signal| {
+            signal.thread.is_none_or(|only| only == thread) && bit(signal.number) & set != 0
+        })
     }
 
-    /// Takes the lowest signal in `set` that is pending for `thread`.
-    pub fn take(&mut self, thread: ThreadId, set: u64) -> Option<Pending> {
-        let wanted = self.meant_for(thread).filter(|(_, signal)| bit(signal.number) & set != 0);
-        let (index, _) = wanted.min_by_key(|(_, signal)| signal.number)?;
-        Some(self.pending.remove(index))
+    /// The signal passing `test` that the kernel would dequeue first: a thread's own before the
+    /// process's, then those that faults raise, then the lowest.
+    pub fn first_where(&self, test: impl Fn(&Pending) -> bool) -> Option<usize> {
+        let wanted = self.pending.iter().enumerate().filter(|(_, signal)| test(signal));
+        let rank = |it: &Pending| (it.thread.is_none(), !is_fault(it.number), it.number);
+        wanted.min_by_key(|(_, signal)| rank(signal)).map(|(index, _)| index)
     }
+
+    pub fn take_at(&mut self, index: usize) -> Pending {
+        self.pending.remove(index)
+    }
+
+    fn take_where(&mut self, test: impl Fn(&Pending) -> bool) -> Option<Pending> {
+        self.first_where(test).map(|index| self.take_at(index))
+    }
+}
+
+/// Whether a signal is one that an instruction raises.
+fn is_fault(number: i32) -> bool {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    matches!(number, SIGSEGV | SIGBUS | SIGILL | SIGTRAP | SIGFPE | SIGSYS)
 }

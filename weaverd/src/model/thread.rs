@@ -62,6 +62,10 @@ pub struct Thread {
     /// Orders the waiters of a futex.
     pub arrival: u64,
     pub name: Option<Rc<str>>,
+    /// The name that it has from the thread that started it, until it gives itself one.
+    pub inherited_name: Option<Rc<str>>,
+    /// The thread that started it.
+    pub parent: Option<ThreadId>,
     pub priority: Priority,
     /// The word to clear and wake when it exits.
     pub exit_word: u64,
@@ -71,8 +75,14 @@ pub struct Thread {
     pub unfinished: Option<Unfinished>,
     /// The signal mask to go back to after a call that replaced it.
     pub saved_mask: Option<u64>,
+    /// The signals that its unfinished `sigtimedwait` is for.
+    pub awaited_signals: u64,
     /// Where an interrupted sleep says how long was left.
     pub remaining_at: u64,
+    /// How long its latest sleep was meant to be.
+    pub sleep_length: u64,
+    /// Whether it has taken the step of the system call that it is about to make again.
+    pub has_taken_step: bool,
     /// The payload of the latest reply to its client.
     pub reply: Rc<[u8]>,
 }

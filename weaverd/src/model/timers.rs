@@ -5,46 +5,64 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TimerId {
     Alarm,
+    /// A `timerfd`, by the id that every descriptor of it carries.
     Descriptor(i32),
     /// Stands for the earliest timer of the other processes. It must sort last.
     Elsewhere,
 }
 
 /// Times are virtual nanoseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Timer {
-    pub deadline: u64,
+    /// `None` while it is disarmed.
+    pub deadline: Option<u64>,
     /// Zero for a timer that fires once.
     pub interval: u64,
+    /// The clock that its absolute times are on.
+    pub clock: i32,
 }
 
 #[derive(Clone, Default)]
-pub struct Timers(BTreeMap<TimerId, Timer>);
+pub struct Timers {
+    all: BTreeMap<TimerId, Timer>,
+    created: i32,
+}
 
 impl Timers {
-    pub fn get(&self, id: TimerId) -> Option<Timer> {
-        self.0.get(&id).copied()
+    /// Makes a `timerfd` on `clock`, and returns its id.
+    pub fn create(&mut self, clock: i32) -> i32 {
+        // Negative, so that no id is mistaken for a descriptor.
+        self.created -= 1;
+        self.all.insert(TimerId::Descriptor(self.created), Timer { clock, ..Timer::default() });
+        self.created
+    }
+
+    pub fn get(&self, id: TimerId) -> Timer {
+        self.all.get(&id).copied().unwrap_or_default()
     }
 
     pub fn set(&mut self, id: TimerId, timer: Option<Timer>) {
-        self.0.remove(&id);
-        self.0.extend(timer.map(|timer| (id, timer)));
+        self.all.remove(&id);
+        self.all.extend(timer.map(|timer| (id, timer)));
+    }
+
+    /// Drops each `timerfd` whose last descriptor has been closed.
+    pub fn retain_open(&mut self, is_open: impl Fn(i32) -> bool) {
+        self.all.retain(|id, _| !matches!(id, TimerId::Descriptor(id) if !is_open(*id)));
     }
 
     pub fn next(&self) -> Option<u64> {
-        self.0.values().map(|timer| timer.deadline).min()
+        self.all.values().filter_map(|timer| timer.deadline).min()
     }
 
     /// A timer that is due, and how many times it has expired.
     pub fn take_due(&mut self, now: u64) -> Option<(TimerId, u64)> {
-        let (&id, &Timer { deadline, interval }) =
-            self.0.iter().find(|(_, timer)| timer.deadline <= now)?;
-        let count = 1 + (now - deadline).checked_div(interval).unwrap_or(0);
-        self.set(
-            id,
-            (interval > 0)
-                .then(|| Timer { deadline: deadline.saturating_add(count * interval), interval }),
-        );
-        Some((id, count))
+        self.all.iter_mut().find_map(|(id, timer)| {
+            let deadline = timer.deadline.take_if(|deadline| *deadline <= now)?;
+            let count = 1 + (now - deadline).checked_div(timer.interval).unwrap_or(0);
+            timer.deadline =
+                (timer.interval > 0).then(|| deadline.saturating_add(count * timer.interval));
+            Some((*id, count))
+        })
     }
 }

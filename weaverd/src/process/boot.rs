@@ -13,10 +13,12 @@ use libc::{
 };
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::agent::Agent;
+use super::agent::{Agent, routine};
+use super::guards::MARKS;
 use super::watchdog::Watchdog;
 use super::{Image, Loaded, Parked, Process, from_kernel, word_bytes};
 use crate::error::{Error, Result};
+use crate::semantics::allocator::Allocator;
 use crate::sys::abi::layout::*;
 use crate::sys::{Shared, Tracee};
 
@@ -29,6 +31,7 @@ const VECTOR_BYTES: u64 = 64 << 10;
 pub struct Mapping {
     pub range: Range<u64>,
     pub private_and_writable: bool,
+    pub executable: bool,
 }
 
 pub fn mappings(tracee: Tracee) -> Result<Vec<Mapping>> {
@@ -39,6 +42,7 @@ pub fn mappings(tracee: Tracee) -> Result<Vec<Mapping>> {
         Some(Mapping {
             range,
             private_and_writable: matches!(permissions.as_bytes(), [_, b'w', _, b'p', ..]),
+            executable: matches!(permissions.as_bytes(), [_, _, b'x', ..]),
         })
     };
     let text = std::fs::read(tracee.proc_path("maps"))?;
@@ -81,6 +85,7 @@ impl Process {
         image: Arc<Image>,
         random: [u8; 16],
     ) -> Result<(Process, Vec<Loaded>)> {
+        kernel_release().map_err(std::io::Error::other)?;
         let shared = Shared::new()?;
         let tracee = Tracee::launch(command, shared.file())
             .map_err(|source| Error::Launch { path: image.path.clone(), source })?;
@@ -123,9 +128,6 @@ impl Process {
         }
         process.require(libc::SYS_close, &[block as u64])?;
         let loaded = process.move_to_layout(image, random)?;
-        if loaded.len() == 1 {
-            process.replace_allocator(&loaded[0])?;
-        }
         Ok(loaded)
     }
 
@@ -153,8 +155,8 @@ impl Process {
         let mut registers = self.shared.context(0).registers;
         let maps = mappings(self.tracee)?;
         let stack = maps.iter().find(|mapping| mapping.range.contains(&registers.rsp));
-        let stack_end = stack.ok_or(Error::Memory(registers.rsp))?.range.end;
-        let bytes = self.read_bytes(registers.rsp, stack_end - registers.rsp)?;
+        let stack = stack.ok_or(Error::Memory(registers.rsp))?;
+        let bytes = self.read_bytes(registers.rsp, stack.range.end - registers.rsp)?;
         let mut words: Vec<u64> =
             bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         let environment = words[0] as usize + 2;
@@ -206,25 +208,77 @@ impl Process {
             pair[0] = libc::AT_IGNORE;
         }
 
-        let stack_bytes =
-            getrlimit(Resource::RLIMIT_STACK)?.0.clamp(1 << 20, 1 << 30) / PAGE * PAGE;
-        self.protect(MAIN_STACK_TOP - stack_bytes..MAIN_STACK_TOP, READ_WRITE)?;
+        let protection = READ_WRITE | if stack.executable { PROT_EXEC } else { 0 };
+        self.protect(main_stack(getrlimit(Resource::RLIMIT_STACK)?.0), protection)?;
         registers.rsp = MAIN_STACK_TOP - (8 * words.len() as u64).next_multiple_of(VECTOR_BYTES);
         self.write(registers.rsp, &word_bytes(&words))?;
         self.shared.context_mut(0).registers = registers;
         Ok(loaded)
     }
 
-    /// Redirects glibc's allocator, if `module` has it, to the agent's.
-    pub fn replace_allocator(&mut self, module: &Loaded) -> Result<()> {
-        if module.range().end > AGENT {
-            return Ok(());
-        }
-        for (function, replacement) in module.image.allocator() {
-            let function = function + module.bias;
-            let distance = (replacement - (function + 5)) as u32;
+    /// Redirects the functions of a C library's allocator to the agent's.
+    pub fn replace_allocator(&mut self, allocator: &Allocator, bias: u64) -> Result<()> {
+        for (function, name) in &allocator.functions {
+            let function = function + bias;
+            let distance = (routine(name) - (function + 5)) as u32;
             self.tracee.patch(function, &[&[0xe9][..], &distance.to_le_bytes()].concat())?;
         }
-        Ok(())
+        let errno_location = allocator.errno_location.map_or(0, |function| function + bias);
+        self.write_words(routine("errno_location"), &[errno_location])
+    }
+
+    /// Lets the main stack reach `address`, if the subject has raised its limit that far.
+    pub fn grow_main_stack(&mut self, address: u64) -> Result<bool> {
+        let end = self.main_stack_bottom();
+        if !(MAPPINGS..end).contains(&address) {
+            return Ok(false);
+        }
+        self.require(libc::SYS_getrlimit, &[libc::RLIMIT_STACK as u64, SCRATCH])?;
+        let [limit] = self.read_words(SCRATCH)?;
+        let bottom = main_stack(limit).start;
+        if address < bottom {
+            return Ok(false);
+        }
+        self.tainted = true;
+        self.protect(bottom..end, self.protection(MAIN_STACK_TOP - PAGE) & !MARKS | READ_WRITE)?;
+        Ok(true)
+    }
+}
+
+fn main_stack(limit: u64) -> Range<u64> {
+    MAIN_STACK_TOP - limit.clamp(1 << 20, 1 << 30) / PAGE * PAGE..MAIN_STACK_TOP
+}
+
+/// The oldest Linux with all that Weaver needs. `MAP_FIXED_NOREPLACE` came last.
+pub const LEAST_KERNEL: [u32; 2] = [4, 17];
+
+/// The running kernel's release, or why it will not do.
+pub fn kernel_release() -> Result<String, String> {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease")
+        .map_err(|error| format!("/proc cannot be read ({error}); mount it"))?;
+    check_release(release.trim())
+}
+
+fn check_release(release: &str) -> Result<String, String> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
+    let ([major, minor], version) = (LEAST_KERNEL, [0; 2].map(|_| numbers.next().unwrap_or(0)));
+    if version < LEAST_KERNEL {
+        return Err(format!("Linux {release} is too old; upgrade to {major}.{minor} or later"));
+    }
+    Ok(release.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_release;
+
+    #[test]
+    fn releases_are_compared_as_numbers() {
+        for new in ["4.17.0", "4.18.0-553.el8.x86_64", "5.4", "10.1-rc2"] {
+            assert_eq!(check_release(new).as_deref(), Ok(new));
+        }
+        for old in ["4.9.0-19-amd64", "3.10.0-1160.el7", "4.4.0"] {
+            assert!(check_release(old).unwrap_err().contains("upgrade to 4.17"));
+        }
     }
 }

@@ -6,10 +6,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Parked, Process, Stop};
+use super::{Parked, Process, SignalInfo, Stop};
 use crate::error::Result;
 use crate::sys::Event;
-use crate::sys::abi::HANDOVER_YIELDS;
+use crate::sys::abi::layout::{AGENT, AGENT_END, CONTROL, STACK};
+use crate::sys::abi::{HANDOVER_YIELDS, reason};
 
 /// A swap that takes longer met other work, or was a run so long that a trap would not matter.
 const LONGEST_SWAP: Duration = Duration::from_micros(700);
@@ -85,6 +86,23 @@ impl Process {
         Ok(if native { self.tracee.resume_to_syscall() } else { self.tracee.resume(0) }?)
     }
 
+    /// A fault on the agent's stack, as it answers a quick call, comes of a bad pointer in the
+    /// call. The thread's context has been saved, so weaverd can answer it instead.
+    fn classify_fault(&mut self, info: SignalInfo) -> Result<Stop> {
+        if self.shared.control().reason != reason::SYSCALL {
+            return Ok(Stop::Fault(info));
+        }
+        let registers = self.tracee.registers()?;
+        let is_agent = (AGENT..AGENT_END).contains(&registers.rip);
+        if !is_agent || !(CONTROL..STACK).contains(&registers.rsp) {
+            return Ok(Stop::Fault(info));
+        }
+        self.parked = Parked::Elsewhere;
+        // This is how weaverd knows that the agent has left a call to it.
+        self.shared.control_mut().signals_pending = true;
+        Ok(Stop::Agent(reason::SYSCALL))
+    }
+
     fn wait_for_stop(&mut self, native: bool) -> Result<Stop> {
         loop {
             let event = self.next_event()?;
@@ -103,7 +121,7 @@ impl Process {
                     use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
                     if from_kernel && matches!(signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP)
                     {
-                        return Ok(Stop::Fault(info));
+                        return self.classify_fault(info);
                     }
                     self.arrived.push(info);
                 }

@@ -1,5 +1,7 @@
 //! Snapshots, and the two ways back to one: restoring the dirty pages, or forking afresh.
 
+mod checks;
+
 use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -9,6 +11,7 @@ use std::rc::Rc;
 use rangemap::{RangeMap, RangeSet};
 use rustc_hash::FxHashSet;
 
+pub use self::checks::Finding;
 use super::boot::mappings;
 use super::guards::MARKS;
 use super::{Parked, Process};
@@ -22,10 +25,15 @@ const MOST_DIRTY_PAGES: usize = 4096;
 /// Past this, finding the dirty pages is no quicker than a fork.
 const MOST_SCANNED_BYTES: u64 = 4 << 30;
 
+/// A count of faults that no process has, so that the first rewind looks for dirty pages.
+const UNCOUNTED: u64 = u64::MAX - 1;
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+
 /// A stopped process that holds a snapshot's memory and descriptors.
 pub struct Zygote {
     pub(super) tracee: Tracee,
     protections: RangeMap<u64, i32>,
+    has_patched_code: bool,
     traps_counter: bool,
 }
 
@@ -46,6 +54,13 @@ pub struct Pages {
     /// Whether `writable` includes what was mapped before the fork.
     surveyed: bool,
     dirty: FxHashSet<u64>,
+    /// Whether a dirty page may have lost its write permission.
+    has_locked: bool,
+    /// Whether the subject has made the code of one of its files writable.
+    pub(super) has_patched_code: bool,
+    /// How many writes to guarded pages have been stepped over.
+    pub(super) writes_to_code: u32,
+    /// Whether rewinding would be slower than a fork, or cannot be trusted.
     overflowed: bool,
     threads: usize,
 }
@@ -53,7 +68,8 @@ pub struct Pages {
 impl Pages {
     /// What a fork of the process starts with.
     pub(super) fn inherited(&self) -> Pages {
-        Pages { protections: self.protections.clone(), ..Pages::default() }
+        let (protections, has_patched_code) = (self.protections.clone(), self.has_patched_code);
+        Pages { protections, has_patched_code, ..Pages::default() }
     }
 }
 
@@ -63,8 +79,9 @@ impl Process {
         self.command(command::NOTHING)?;
         self.halt()?;
         let protections = self.pages.protections.clone();
+        let (has_patched_code, traps_counter) = (self.pages.has_patched_code, self.traps_counter);
         let zygote =
-            Rc::new(Zygote { tracee: self.tracee, protections, traps_counter: self.traps_counter });
+            Rc::new(Zygote { tracee: self.tracee, protections, has_patched_code, traps_counter });
         self.alive = false;
         self.fork_from(&zygote)?;
         Ok(zygote)
@@ -77,6 +94,8 @@ impl Process {
             return self.fork_from(zygote);
         }
         self.save_contexts()?;
+        self.unseal_heap()?;
+        self.unlock_dirty_pages()?;
         self.pages.threads = self.pages.threads.max(threads);
         // The next command does it, which saves a stop.
         self.shared.control_mut().rewind = true;
@@ -86,14 +105,58 @@ impl Process {
     /// Whether [`Process::restore`] would keep the process, and so its descriptors.
     pub fn can_rewind_to(&self, zygote: &Rc<Zygote>) -> bool {
         let same = self.origin.as_ref().is_some_and(|origin| Rc::ptr_eq(origin, zygote));
-        same && !self.tainted && !self.pages.overflowed
+        // Some sandboxes count no faults, and the agent could then not notice a new dirty page.
+        same && !self.tainted && !self.pages.overflowed && self.shared.control().faults != 0
+    }
+
+    /// Takes from the agent the range of the heap in which it has made freed blocks inaccessible.
+    fn take_sealed_heap(&mut self) -> Range<u64> {
+        let bytes = self.shared.bytes(SEALED_HEAP, 16).as_chunks_mut().0;
+        let [start, end] = [0, 1].map(|at| u64::from_le_bytes(std::mem::take(&mut bytes[at])));
+        start..end
+    }
+
+    /// Whether a fault at this address of the heap is on a freed block.
+    pub fn is_sealed(&self, address: u64) -> bool {
+        let [start, end] = self.read_words(SEALED_HEAP).unwrap_or_default();
+        (start..end).contains(&address) && !self.pages.protections.contains_key(&address)
+    }
+
+    fn unseal_heap(&mut self) -> Result<()> {
+        let sealed = self.take_sealed_heap();
+        if sealed.is_empty() {
+            return Ok(());
+        }
+        // Pages whose protection the subject has set are in blocks that it still uses.
+        for gap in self.pages.protections.gaps(&sealed).collect::<Vec<_>>() {
+            self.require(libc::SYS_mprotect, &[gap.start, gap.end - gap.start, READ_WRITE as u64])?;
+        }
+        Ok(())
+    }
+
+    /// Lets the agent write every dirty page. Those that it could not are in mappings newer than
+    /// the snapshot, and the next execution gives them their protection when it maps them.
+    fn unlock_dirty_pages(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.pages.has_locked) {
+            return Ok(());
+        }
+        for page in self.pages.dirty.iter().copied().collect::<Vec<_>>() {
+            let known = self.pages.protections.get_key_value(&page);
+            if known.is_some_and(|(_, protection)| protection & libc::PROT_WRITE == 0) {
+                let pages = (page..).step_by(PAGE as usize);
+                let run = pages.take_while(|page| self.pages.dirty.contains(page)).count() as u64;
+                self.protect(page..page + run * PAGE, READ_WRITE)?;
+            }
+        }
+        Ok(())
     }
 
     fn fork_from(&mut self, zygote: &Rc<Zygote>) -> Result<()> {
         self.destroy();
+        self.take_sealed_heap();
         let control = self.shared.control_mut();
         let interrupted_call = control.arguments;
-        (control.rewind, control.dirty_pages, control.faults) = (false, 0, 0);
+        (control.rewind, control.dirty_pages, control.faults) = (false, 0, UNCOUNTED);
         (self.tracee, self.parked) = (zygote.tracee, Parked::Elsewhere);
         // As weaverd's own child, the fork is reaped by weaverd.
         self.set_arguments(libc::SYS_clone as u64, &[(libc::CLONE_PARENT | libc::SIGCHLD) as u64]);
@@ -106,7 +169,8 @@ impl Process {
         self.watchdog.follow(Some(fork.pid()));
         self.traps_counter = zygote.traps_counter;
         self.shared.control_mut().settled.forget(0, u64::MAX);
-        self.pages = Pages { protections: zygote.protections.clone(), ..Pages::default() };
+        let (protections, has_patched_code) = (zygote.protections.clone(), zygote.has_patched_code);
+        self.pages = Pages { protections, has_patched_code, ..Pages::default() };
         self.origin = Some(zygote.clone());
         Ok(())
     }
@@ -136,7 +200,13 @@ impl Process {
     /// Lists the pages that the agent found missing from the rewind, or else forks afresh.
     pub(super) fn recover_rewind(&mut self) -> Result<()> {
         if self.find_dirty_pages().is_ok() && !self.pages.overflowed {
-            self.shared.control_mut().faults = u64::MAX;
+            let control = self.shared.control_mut();
+            let interrupted_call = control.arguments;
+            control.rewind = false;
+            self.unlock_dirty_pages()?;
+            let control = self.shared.control_mut();
+            (control.arguments, control.rewind, control.faults) =
+                (interrupted_call, true, u64::MAX);
             return Ok(());
         }
         let zygote = self.origin.clone().ok_or(Error::Unrestartable)?;
@@ -151,13 +221,12 @@ impl Process {
         if self.pages.dirty.contains(&page) {
             return;
         }
-        let protection = self.pages.protections.get(&page);
-        if index as usize == MOST_DIRTY_PAGES
-            || protection.is_some_and(|p| p & libc::PROT_WRITE == 0)
-        {
+        if index as usize == MOST_DIRTY_PAGES {
             self.pages.overflowed = true;
             return;
         }
+        let protection = self.pages.protections.get(&page);
+        self.pages.has_locked |= protection.is_some_and(|p| p & libc::PROT_WRITE == 0);
         self.pages.dirty.insert(page);
         let copy = self.shared.bytes(PRISTINE + index * PAGE, PAGE as usize);
         // What the snapshot had not mapped yet starts as zeroes.
@@ -169,9 +238,10 @@ impl Process {
     }
 
     fn find_dirty_pages(&mut self) -> Result<()> {
-        for page in self.written_pages(self.pages.threads)? {
-            self.note_dirty(page);
-        }
+        let written = self.written_pages(self.pages.threads)?;
+        // Every execution writes some page, so a kernel that lists none cannot tell.
+        self.pages.overflowed |= written.is_empty();
+        written.into_iter().for_each(|page| self.note_dirty(page));
         Ok(())
     }
 
@@ -213,13 +283,22 @@ impl Process {
         Ok(written)
     }
 
-    /// A hash of all that was written since the snapshot, but for the `ignored` ranges. `None` if
-    /// that is too much to read.
-    pub fn digest(&mut self, threads: usize, ignored: &[Range<u64>]) -> Option<u64> {
-        let pages = self
-            .written_pages(threads)
-            .ok()
-            .filter(|pages| pages.len() <= 16 * MOST_DIRTY_PAGES)?;
+    /// A hash of the `shared` mappings and all that was written since the snapshot, but for the
+    /// `ignored` ranges. `None` if that is too much to read.
+    pub fn digest(
+        &mut self,
+        threads: usize,
+        shared: &[Range<u64>],
+        ignored: &[Range<u64>],
+    ) -> Option<u64> {
+        const MOST_PAGES: usize = 16 * MOST_DIRTY_PAGES;
+        let mut pages = self.written_pages(threads).ok()?;
+        let shared = shared.iter().flat_map(|range| range.clone().step_by(PAGE as usize));
+        let is_writable = |page: &u64| self.protection(*page) & libc::PROT_WRITE != 0;
+        pages.extend(shared.take(MOST_PAGES).filter(is_writable));
+        if pages.len() >= MOST_PAGES {
+            return None;
+        }
         let (mut hasher, mut bytes) = (rustc_hash::FxHasher::default(), [0; PAGE as usize]);
         // The agent's pages say only whose turn it is and what is in quarantine.
         for page in pages.into_iter().filter(|page| !(AGENT..AGENT_END).contains(page)) {
@@ -238,6 +317,11 @@ impl Process {
         self.pages.protections.get(&address).copied().unwrap_or(libc::PROT_NONE)
     }
 
+    pub fn main_stack_bottom(&self) -> u64 {
+        let mut below = self.pages.protections.overlapping(MAPPINGS..MAIN_STACK_TOP);
+        below.next().map_or(MAIN_STACK_TOP, |(range, _)| range.start)
+    }
+
     /// Gives part of the subject's own mappings a protection, unless it has it already.
     pub fn protect(&mut self, range: Range<u64>, protection: i32) -> Result<()> {
         let known = &self.pages.protections;
@@ -250,9 +334,7 @@ impl Process {
             libc::SYS_mprotect,
             &[range.start, range.end - range.start, (protection & !MARKS) as u64],
         )?;
-        if protection & libc::PROT_WRITE == 0 {
-            self.tainted |= self.pages.dirty.iter().any(|page| range.contains(page));
-        }
+        self.pages.has_locked |= protection & libc::PROT_WRITE == 0;
         self.note_protection(range, protection);
         Ok(())
     }
@@ -264,5 +346,16 @@ impl Process {
         }
         self.shared.control_mut().settled.forget(range.start, range.end);
         self.pages.protections.insert(range, protection);
+    }
+
+    /// Gives part of the reserve back to the kernel, with whatever was mapped there.
+    pub fn discard(&mut self, range: Range<u64>) -> Result<()> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        self.tainted = true;
+        let len = range.end - range.start;
+        self.require(libc::SYS_mmap, &[range.start, len, 0, flags as u64, u64::MAX, 0])?;
+        self.pages.writable.remove(range.clone());
+        self.note_protection(range, libc::PROT_NONE);
+        Ok(())
     }
 }

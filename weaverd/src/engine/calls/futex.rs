@@ -6,8 +6,10 @@ use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
 use crate::schedule::ThreadId;
 
+const FIRST_UNKNOWN: i32 = FUTEX_LOCK_PI2 + 1;
+
 impl Machine {
-    /// A wait whose word has changed never gets here: that is a quick call.
+    /// A wait or wake that fails never gets here: that is a quick call.
     pub(super) fn futex(&mut self, call: Call) -> Result<Done> {
         let [address, operation, value, fourth, other, last] = call.arguments;
         let command = operation as i32 & FUTEX_CMD_MASK;
@@ -17,7 +19,15 @@ impl Machine {
             u32::MAX
         };
         match command {
-            _ if bits == 0 => fails(EINVAL),
+            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE if operation as i32 & FUTEX_CLOCK_REALTIME != 0 => {
+                fails(ENOSYS)
+            }
+            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE
+                if (value as i32) < 0 || (fourth as i32) < 0 || (address | other) % 4 != 0 =>
+            {
+                fails(EINVAL)
+            }
+            ..0 | FUTEX_FD | FIRST_UNKNOWN.. => fails(ENOSYS),
             FUTEX_WAIT | FUTEX_WAIT_BITSET => {
                 let clock = if operation as i32 & FUTEX_CLOCK_REALTIME == 0 {
                     CLOCK_MONOTONIC
@@ -73,19 +83,25 @@ impl Machine {
         if head == 0 {
             return Ok(());
         }
-        let [mut entry, offset] = self.process.read_words(head)?;
-        for _ in 0..LONGEST_LIST {
-            if entry & !1 == head {
-                break;
-            }
+        // Like the kernel, stop at a bad pointer. The pending mutex is one being locked or unlocked.
+        let Ok([mut entry, offset, pending]) = self.process.read_words(head) else { return Ok(()) };
+        let mut held = Vec::new();
+        while entry & !1 != head && held.len() < LONGEST_LIST {
+            let Ok([next]) = self.process.read_words(entry & !1) else { break };
+            held.push(std::mem::replace(&mut entry, next));
+        }
+        held.extend((pending != 0 && !held.contains(&pending)).then_some(pending));
+        for entry in held {
             let address = (entry & !1).wrapping_add(offset);
-            let word = self.process.read_u32(address)?;
-            if word & FUTEX_TID_MASK == tid {
+            let Ok(word) = self.process.read_u32(address) else { break };
+            let owns = word & FUTEX_TID_MASK == tid;
+            if owns {
                 self.process
                     .write(address, &(word & FUTEX_WAITERS | FUTEX_OWNER_DIED).to_le_bytes())?;
+            }
+            if owns || entry == pending && word == 0 {
                 self.wake_futex(thread, address, u32::MAX, 1);
             }
-            [entry] = self.process.read_words(entry & !1)?;
         }
         Ok(())
     }

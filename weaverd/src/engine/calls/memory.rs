@@ -1,20 +1,26 @@
 //! Memory mappings. Anonymous ones come from a reserve and mostly need no real call, so that an
 //! execution that starts threads can still be rewound in place.
 
+mod heap;
+mod modules;
+
 use std::ops::Range;
 
 use libc::*;
 
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result};
-use crate::process::Loaded;
 use crate::sys::abi::layout::{
     BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
 };
+use crate::sys::abi::reserve::Reserve;
 
 /// How much unmapped memory the kernel may go on holding.
 const MOST_UNRELEASED: u64 = 64 << 20;
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
+const END_OF_ADDRESSES: u64 = 1 << 47;
+/// The advice that changes what a later access finds. The last two install and remove guards.
+const DESTRUCTIVE_ADVICE: [i32; 5] = [MADV_DONTNEED, MADV_REMOVE, MADV_DONTNEED_LOCKED, 102, 103];
 
 fn pages(address: u64, len: u64) -> Range<u64> {
     address..address.saturating_add(len.min(1 << 48).next_multiple_of(PAGE))
@@ -25,32 +31,43 @@ fn is_reserved(address: u64) -> bool {
 }
 
 impl Machine {
-    pub(super) fn memory_call(&mut self, call: Call) -> Result<Done> {
-        let [address, len, third, ..] = call.arguments;
+    pub(super) fn memory_call(&mut self, mut call: Call) -> Result<Done> {
+        if matches!(call.number, SYS_mlock | SYS_munlock) {
+            let offset = call.arguments[0] % PAGE;
+            call.arguments[0] -= offset;
+            call.arguments[1] = call.arguments[1].saturating_add(offset);
+        }
+        let [address, len, third, fourth, ..] = call.arguments;
         let range = pages(address, len);
+        let is_valid = !range.is_empty() && address % PAGE == 0 && range.end <= END_OF_ADDRESSES;
+        let changes_memory = match call.number {
+            SYS_mmap => fourth as i32 & MAP_FIXED != 0,
+            SYS_madvise => DESTRUCTIVE_ADVICE.contains(&(third as i32)),
+            SYS_mprotect => !self.context(call.thread).attributes.sets_up_stack(address),
+            number => matches!(number, SYS_munmap | SYS_mremap),
+        };
+        if is_valid && changes_memory && self.take_step_first(call, Some(&range)) {
+            return Ok(Done::Jumped);
+        }
         match call.number {
             SYS_brk => self.move_break(address),
-            SYS_mmap if len > 0 => self.map(call),
-            _ if range.is_empty() || address % PAGE != 0 => Ok(Done::Returns(self.pass(call)?)),
-            SYS_munmap => self.unmap(range),
-            SYS_mremap => self.remap(call),
-            SYS_mprotect if is_reserved(address) => {
-                self.process.protect(range, third as i32)?;
-                let control = self.process.shared.control_mut();
-                if !control.reserve.is_newer(&self.state.world.mappings.in_snapshot, address) {
-                    self.process.tainted = true;
-                } else if third as i32 & PROT_EXEC == 0 {
-                    control.settled.insert([SYS_mprotect as u64, address, len, third]);
-                }
-                self.note_new_code(third as i32);
-                Ok(Done::Returns(0))
+            SYS_mmap if len > 0 && call.arguments[5] % PAGE == 0 => self.map(call),
+            SYS_mremap if address % PAGE == 0 => self.remap(call),
+            // The kernel says what is wrong.
+            _ if !is_valid || call.number == SYS_mmap => self.pass(call).map(Done::Returns),
+            SYS_munmap if self.is_muted(call.thread) && self.is_new(&range) => {
+                // libc trims its cache of stacks, which it would be free to keep.
+                self.note_unmapped(range.clone());
+                self.release_if_much(range).map(|()| Done::Returns(0))
             }
-            // Snapshots are forks, which must get every page.
-            SYS_madvise if third as i32 == MADV_WIPEONFORK => fails(EINVAL),
-            SYS_madvise if !matches!(third as i32, MADV_DONTNEED | MADV_REMOVE) => {
-                Ok(Done::Returns(0))
+            SYS_munmap => self.unmap(range).map(Done::Returns),
+            SYS_mprotect => self.change_protection(call, range),
+            SYS_madvise => self.advise(call, range),
+            _ => {
+                self.process.tainted |= matches!(call.number, SYS_mlock | SYS_munlock);
+                let result = self.pass(call)?;
+                self.unless_in_hole(&range, result)
             }
-            _ => self.pass_tainting(call).map(Done::Returns),
         }
     }
 
@@ -59,57 +76,98 @@ impl Machine {
         self.pass(call)
     }
 
-    /// Code that was generated may have been rewritten while it was not executable.
-    fn note_new_code(&mut self, protection: i32) {
-        if protection & PROT_EXEC != 0 && self.translator.has_generated_code {
-            self.translator.flush(&mut self.process);
+    fn reserve(&self) -> &Reserve {
+        &self.process.shared.control().reserve
+    }
+
+    fn first_hole(&self, range: &Range<u64>) -> Option<u64> {
+        self.state.world.mappings.first_hole(range, self.reserve())
+    }
+
+    fn is_free(&self, range: &Range<u64>) -> bool {
+        self.state.world.mappings.is_free(range, self.reserve())
+    }
+
+    /// Whether `range` is private memory that this execution has mapped, so that a rewind need not
+    /// undo what happens to it. Any other kind of mapping has tainted the process.
+    fn is_new(&self, range: &Range<u64>) -> bool {
+        let in_snapshot = &self.state.world.mappings.in_snapshot;
+        let ends = [range.start, range.end - 1];
+        !self.process.tainted && ends.iter().all(|end| self.reserve().is_newer(in_snapshot, *end))
+    }
+
+    /// An address in the reserve that has never been used.
+    fn fresh_address(&mut self, len: u64, is_library: bool) -> Option<u64> {
+        loop {
+            let reserve = &mut self.process.shared.control_mut().reserve;
+            let start = reserve.place(pages(0, len).end, is_library)?;
+            if !self.state.world.mappings.was_chosen(&pages(start, len)) {
+                return Some(start);
+            }
         }
     }
 
     fn move_break(&mut self, wanted: u64) -> Result<Done> {
         if (BREAK..SMALL_MAPPINGS).contains(&wanted) {
-            self.process.protect(pages(BREAK, wanted - BREAK), READ_WRITE)?;
+            let (kept, old) =
+                (pages(BREAK, wanted - BREAK), pages(BREAK, self.state.world.mappings.break_bytes));
+            if kept.end < old.end {
+                self.process.discard(kept.end..old.end)?;
+            } else {
+                self.process.protect(old.end..kept.end, READ_WRITE)?;
+            }
             self.state.world.mappings.break_bytes = wanted - BREAK;
         }
         Ok(Done::Returns((BREAK + self.state.world.mappings.break_bytes) as i64))
     }
 
     fn map(&mut self, mut call: Call) -> Result<Done> {
-        let [_, len, protection, flags, descriptor, offset] = call.arguments;
+        let [hint, len, protection, flags, descriptor, offset] = call.arguments;
         let (protection, flags) = (protection as i32, flags as i32);
-        let is_private_memory = flags & (MAP_ANONYMOUS | MAP_SHARED) == MAP_ANONYMOUS;
-        if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT) == 0 {
-            let is_library = flags & MAP_DENYWRITE != 0;
-            let Some(start) =
-                self.process.shared.control_mut().reserve.place(pages(0, len).end, is_library)
-            else {
-                return fails(ENOMEM);
+        let is_private_memory = flags & (MAP_ANONYMOUS | MAP_TYPE) == MAP_ANONYMOUS | MAP_PRIVATE;
+        let is_exact = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0;
+        // A hint is taken where the subject has made room itself.
+        let wanted = pages(hint, len);
+        let takes_hint = hint % PAGE == 0
+            && (is_exact || self.state.world.mappings.was_chosen(&wanted))
+            && self.is_free(&wanted);
+        if takes_hint {
+            call.arguments[3] = (flags & !MAP_FIXED_NOREPLACE | MAP_FIXED) as u64;
+        } else if !is_exact && flags & MAP_32BIT == 0 {
+            let Some(start) = self.fresh_address(len, flags & MAP_DENYWRITE != 0) else {
+                // The kernel looks for other faults in the call before it finds no room.
+                call.arguments[1] = END_OF_ADDRESSES << 10;
+                return self.pass(call).map(Done::Returns);
             };
-            if is_private_memory && is_reserved(start) {
+            if is_private_memory && is_reserved(start) && flags & MAP_HUGETLB == 0 {
+                let protection = protection & (READ_WRITE | PROT_EXEC);
                 self.map_from_reserve(pages(start, len), protection, flags & MAP_STACK != 0)?;
                 let settings = call.arguments[2] | call.arguments[3] << 32;
-                self.process.shared.control_mut().settled.insert([
-                    SYS_mmap as u64,
-                    start,
-                    len,
-                    settings,
-                ]);
+                let request = [SYS_mmap as u64, start, len, settings];
+                let (control, context) =
+                    self.process.shared.control_and_context(call.thread.index());
+                control.settled.insert(request);
+                context.attributes.note_mapping(start, len, call.arguments[3]);
                 return Ok(Done::Returns(start as i64));
             }
             (call.arguments[0], call.arguments[3]) = (start, (flags | MAP_FIXED) as u64);
         }
         let result = self.pass_tainting(call)?;
-        if result >= 0 {
-            let range = pages(result as u64, len);
-            if flags & MAP_SHARED != 0 {
-                self.state.world.mappings.shared.push(range.clone());
-            }
-            if is_reserved(range.start) {
-                self.process.note_protection(range, protection);
-            }
-            if protection & PROT_EXEC != 0 && !is_private_memory {
-                self.note_module(descriptor, result as u64, offset)?;
-            }
+        if result < 0 {
+            return Ok(Done::Returns(result));
+        }
+        let range = pages(result as u64, len);
+        self.state.world.mappings.forget_shared(&range);
+        if (is_exact || takes_hint) && is_reserved(range.start) {
+            self.state.world.mappings.note_fixed(range.clone());
+        }
+        if flags & MAP_SHARED != 0 {
+            self.state.world.mappings.shared.push(range.clone());
+        }
+        self.process.note_protection(range, protection);
+        self.note_new_code(protection);
+        if protection & PROT_EXEC != 0 && flags & MAP_ANONYMOUS == 0 {
+            self.note_module(descriptor, result as u64, offset)?;
         }
         Ok(Done::Returns(result))
     }
@@ -135,71 +193,146 @@ impl Machine {
         self.process.protect(range, protection)
     }
 
-    fn note_module(&mut self, descriptor: u64, address: u64, offset: u64) -> Result<()> {
-        let path = std::fs::read_link(self.process.tracee().descriptor_path(descriptor))?;
-        let known = self.translator.image_at(&path);
-        let Some(image) = known.or_else(|| self.image(&path)) else { return Ok(()) };
-        let Some(bias) = image.bias_of_code(address, offset) else { return Ok(()) };
-        let module = Loaded { image, bias };
-        if self.state.translated && self.translator.clashes_with(&module) {
-            self.translator.flush(&mut self.process);
+    fn change_protection(&mut self, mut call: Call, mut range: Range<u64>) -> Result<Done> {
+        let [address, len, asked, ..] = call.arguments;
+        let mut protection = asked as i32;
+        self.context_mut(call.thread).attributes.new_stack = [0; 2];
+        // The loader makes the main stack executable in this way, for a library that asks.
+        if protection & PROT_GROWSDOWN != 0 && (MAPPINGS..BREAK).contains(&address) {
+            protection &= !PROT_GROWSDOWN;
+            range.start = self.process.main_stack_bottom().min(address);
         }
-        if module.image.is_libc() {
-            self.process.replace_allocator(&module)?;
+        if protection & !(READ_WRITE | PROT_EXEC) != 0 {
+            return self.pass_tainting(call).map(Done::Returns);
         }
-        let others = self.state.loaded.iter().filter(|other| other.range() != module.range());
-        self.set_loaded(others.cloned().chain([module.clone()]).collect());
-        Ok(())
+        // Like the kernel, change what lies before a hole.
+        let hole = self.first_hole(&range);
+        range.end = hole.unwrap_or(range.end);
+        if range.is_empty() {
+            return fails(ENOMEM);
+        }
+        self.undecided.remove(&range.start);
+        if self.is_new(&range) {
+            self.process.protect(range, protection)?;
+            if protection & PROT_EXEC == 0 && hole.is_none() {
+                let request = [SYS_mprotect as u64, address, len, asked];
+                self.process.shared.control_mut().settled.insert(request);
+            }
+        } else {
+            call.arguments = [range.start, range.end - range.start, protection as u64, 0, 0, 0];
+            let result = self.pass_tainting(call)?;
+            if result < 0 {
+                return Ok(Done::Returns(result));
+            }
+            if protection & PROT_WRITE != 0 {
+                self.note_writable_code(&range);
+            }
+            self.process.note_protection(range, protection);
+        }
+        self.note_new_code(protection);
+        if hole.is_some() { fails(ENOMEM) } else { Ok(Done::Returns(0)) }
     }
 
-    fn unmap(&mut self, range: Range<u64>) -> Result<Done> {
-        let len = range.end - range.start;
-        if self.state.loaded.iter().any(|module| range.contains(&module.range().start)) {
-            let kept =
-                self.state.loaded.iter().filter(|module| !range.contains(&module.range().start));
-            self.set_loaded(kept.cloned().collect());
+    fn advise(&mut self, mut call: Call, range: Range<u64>) -> Result<Done> {
+        let advice = call.arguments[2] as i32;
+        // Snapshots are forks, which must get every page.
+        if advice == MADV_WIPEONFORK {
+            return fails(EINVAL);
         }
+        let result = if DESTRUCTIVE_ADVICE.contains(&advice) {
+            self.pass_tainting(call)?
+        } else {
+            // Given no pages, the kernel only says whether it knows the advice.
+            call.arguments[1] = 0;
+            self.pass(call)?
+        };
+        self.unless_in_hole(&range, result)
+    }
+
+    /// The result of a real call on `range`, which the kernel took to be mapped.
+    fn unless_in_hole(&self, range: &Range<u64>, result: i64) -> Result<Done> {
+        if result == 0 && self.first_hole(range).is_some() {
+            return fails(ENOMEM);
+        }
+        Ok(Done::Returns(result))
+    }
+
+    fn note_unmapped(&mut self, range: Range<u64>) {
+        self.forget_modules_in(&range);
+        self.undecided.remove(&range.start);
+        self.state.world.mappings.note_unmapped(range);
+    }
+
+    fn unmap(&mut self, range: Range<u64>) -> Result<i64> {
         if !is_reserved(range.start) {
             self.process.tainted = true;
-            return Ok(Done::Returns(self.process.syscall(SYS_munmap, &[range.start, len])?));
+            let result = self.process.syscall(SYS_munmap, &[range.start, range.end - range.start]);
+            self.forget_modules_in(&range);
+            self.state.world.mappings.forget_shared(&range);
+            self.process.note_protection(range, PROT_NONE);
+            return result;
         }
-        let mappings = &mut self.state.world.mappings;
-        mappings.unreleased += len;
-        if mappings.unreleased > MOST_UNRELEASED && len > 16 * PAGE {
-            self.release(range)?;
+        self.note_unmapped(range.clone());
+        if self.is_new(&range) {
+            self.process.protect(range.clone(), PROT_NONE)?;
+            self.release_if_much(range)?;
+        } else {
+            self.process.discard(range)?;
         }
-        Ok(Done::Returns(0))
+        Ok(0)
     }
 
-    /// Gives pages back to the kernel, and their addresses back to the reserve.
-    fn release(&mut self, range: Range<u64>) -> Result<()> {
-        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
-        self.process.tainted = true;
-        self.process.require(
-            SYS_mmap,
-            &[range.start, range.end - range.start, 0, flags as u64, u64::MAX, 0],
-        )?;
-        self.process.note_protection(range, PROT_NONE);
-        Ok(())
+    /// Gives pages back to the kernel once it holds many, though that costs a fork.
+    fn release_if_much(&mut self, range: Range<u64>) -> Result<()> {
+        let mappings = &mut self.state.world.mappings;
+        mappings.unreleased += range.end - range.start;
+        if mappings.unreleased > MOST_UNRELEASED { self.process.discard(range) } else { Ok(()) }
     }
 
     fn remap(&mut self, mut call: Call) -> Result<Done> {
-        let [old, old_len, len, flags, ..] = call.arguments;
-        if flags as i32 & MREMAP_FIXED == 0 && is_reserved(old) {
-            if len <= old_len {
-                return Ok(Done::Returns(old as i64));
-            }
-            let start = self.process.shared.control_mut().reserve.place(pages(0, len).end, false);
-            let Some(start) = start.filter(|_| flags as i32 & MREMAP_MAYMOVE != 0) else {
-                return fails(ENOMEM);
-            };
-            (call.arguments[3], call.arguments[4]) = (flags | MREMAP_FIXED as u64, start);
+        let [address, old_len, len, flags, target, _] = call.arguments;
+        let (old, new, flags) = (pages(address, old_len), pages(address, len), flags as i32);
+        let may_move = flags & MREMAP_MAYMOVE != 0;
+        if flags & !(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) != 0
+            || new.is_empty()
+            || flags != 0 && !may_move
+        {
+            return fails(EINVAL);
+        }
+        if self.first_hole(&(address..old.end.min(new.end).max(address + 1))).is_some() {
+            return fails(EFAULT);
+        }
+        let must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) != 0;
+        if !must_move && new.end <= old.end {
+            let result = if new.end < old.end { self.unmap(new.end..old.end)? } else { 0 };
+            return Ok(Done::Returns(if result < 0 { result } else { address as i64 }));
+        }
+        let added = old.end..new.end.max(old.end);
+        let grows_in_place = !must_move && !may_move && self.is_free(&added);
+        if grows_in_place {
+            self.process.require(SYS_munmap, &[added.start, added.end - added.start])?;
+        } else if may_move && flags & MREMAP_FIXED == 0 {
+            let Some(start) = self.fresh_address(len, false) else { return fails(ENOMEM) };
+            (call.arguments[3], call.arguments[4]) = ((flags | MREMAP_FIXED) as u64, start);
         }
         let result = self.pass_tainting(call)?;
-        if result >= 0 && is_reserved(old) {
-            self.process.note_protection(pages(result as u64, len), self.process.protection(old));
-            self.release(pages(old, old_len))?;
+        if result < 0 {
+            if grows_in_place {
+                self.process.discard(added)?;
+            }
+            return Ok(Done::Returns(result));
         }
+        let (moved, protection) = (pages(result as u64, len), self.process.protection(address));
+        let mappings = &mut self.state.world.mappings;
+        let is_shared = mappings.shared.iter().any(|shared| shared.contains(&address));
+        if moved.start == target || moved.start == address {
+            mappings.note_fixed(moved.clone());
+        }
+        mappings.shared.extend(is_shared.then(|| moved.clone()));
+        if moved.start != address && flags & MREMAP_DONTUNMAP == 0 && !old.is_empty() {
+            self.unmap(old)?;
+        }
+        self.process.note_protection(moved, protection);
         Ok(Done::Returns(result))
     }
 }

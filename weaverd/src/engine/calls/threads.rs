@@ -1,21 +1,27 @@
 //! The life of threads, and what each has of its own.
 
+use std::ops::Range;
+
 use libc::*;
 
-use super::{Call, Done};
+use super::{Call, Done, fails};
 use crate::engine::machine::Phase;
-use crate::engine::run::Halt;
+use crate::engine::run::{Halt, STEP};
 use crate::engine::{Error, Machine, Outcome, Result};
-use crate::model::{Thread, random};
-use crate::schedule::{Readiness, ThreadId};
+use crate::model::{Thread, World, random};
+use crate::schedule::{Buffer, Readiness, StepKind, ThreadId};
 use crate::sys::abi::Pace;
 use crate::sys::abi::layout::MAX_THREADS;
-use crate::sys::abi::quick_calls::SS_DISABLE;
+use crate::sys::abi::quick_calls::{Attributes, SS_DISABLE};
 use crate::translate::Position;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
 pub(super) const FIRST_TID: u64 = 1 << 22;
+const ARCH_SET_GS: i32 = 0x1001;
 const ARCH_SET_FS: i32 = 0x1002;
+const ARCH_GET_FS: i32 = 0x1003;
+const ARCH_GET_GS: i32 = 0x1004;
+const END_OF_USER_MEMORY: u64 = (1 << 47) - 4096;
 
 /// The arguments of `clone`, `clone3`, `fork` or `vfork`.
 #[derive(Default)]
@@ -56,6 +62,13 @@ impl Machine {
     pub(super) fn clone_call(&mut self, call: Call) -> Result<Done> {
         let cloning = self.cloning(call)?;
         if !cloning.has(CLONE_THREAD) {
+            // A child that runs natively needs every page of code. It may also send a signal for
+            // which its parent spins, and only translated code can be interrupted.
+            let World { mappings, signals, .. } = &self.state.world;
+            let may_spin = signals.has_handlers() && self.state.phase != Phase::Searching;
+            if may_spin || !mappings.random_pages.is_empty() {
+                self.start_translating()?;
+            }
             return self.spawn_process(call, &cloning);
         }
         if !std::mem::take(&mut self.state.harness_pending) {
@@ -65,7 +78,8 @@ impl Machine {
                 }
                 Phase::Preparing { until_race: false } => return Ok(Done::Deferred(Halt::Start)),
                 // Threads may spin, and only translated code can be interrupted.
-                _ if !std::mem::replace(&mut self.state.translated, true) => {
+                _ if !self.state.translated => {
+                    self.start_translating()?;
                     self.rewind_call(call.thread);
                     return Ok(Done::Jumped);
                 }
@@ -85,6 +99,8 @@ impl Machine {
         let tid = FIRST_TID + u64::from(child.0);
         (context.tid, context.robust_list, context.signal_stack) = (tid, 0, [0, SS_DISABLE, 0]);
         context.pace = Pace { muted: self.first_muting(parent), ..Pace::fresh() };
+        let Attributes { gs_base, barred_cpus, .. } = context.attributes;
+        context.attributes = Attributes { gs_base, barred_cpus, ..Attributes::default() };
         (context.registers.rax, context.registers.rsp) = (0, cloning.stack);
         if cloning.has(CLONE_SETTLS) {
             context.registers.fs_base = cloning.tls;
@@ -97,8 +113,14 @@ impl Machine {
             }
         }
         let exit_word = if cloning.has(CLONE_CHILD_CLEARTID) { cloning.child_tid } else { 0 };
-        let priority = self.state.world.thread(parent).priority;
-        self.state.world.spawn(Thread { exit_word, priority, ..Thread::default() });
+        let Thread { priority, name, inherited_name, .. } = self.state.world.thread(parent);
+        self.state.world.spawn(Thread {
+            exit_word,
+            priority: *priority,
+            inherited_name: name.clone().or_else(|| inherited_name.clone()),
+            parent: Some(parent),
+            ..Thread::default()
+        });
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
@@ -119,6 +141,56 @@ impl Machine {
             return Ok(Done::Halts(Halt::Ended(Outcome::of_exit(call.arguments[0] as i32))));
         }
         Ok(Done::Suspended)
+    }
+
+    /// Brings what the agent knows of a thread up to date, before the thread runs.
+    pub(in crate::engine) fn prepare_thread(&mut self, id: ThreadId) -> Result<()> {
+        let (idle, searched) = (self.state.world.idle, self.is_searched());
+        let attributes = &mut self.context_mut(id).attributes;
+        attributes.idle = idle;
+        if !std::mem::replace(&mut attributes.searched, searched) && searched {
+            self.choose_address_reuse(id);
+        }
+        if self.state.translated && !self.state.world.mappings.random_pages.is_empty() {
+            self.start_translating()?;
+        }
+        if self.state.world.mappings.is_surveyed { Ok(()) } else { self.survey_program() }
+    }
+
+    /// Whether accesses to memory are steps of a search.
+    fn is_searched(&self) -> bool {
+        self.state.phase == Phase::Searching && self.state.translated
+    }
+
+    /// Whether a thread is in the bookkeeping of std or libc, where nothing is a step.
+    pub(super) fn is_muted(&self, id: ThreadId) -> bool {
+        self.context(id).pace.muted != 0
+    }
+
+    /// Makes a step of a call that is usually none, because this time other threads could tell when
+    /// it is made. If this says true, the thread takes that step and then makes the call again.
+    /// `changed` is the memory whose accesses it conflicts with.
+    pub(super) fn take_step_first(&mut self, call: Call, changed: Option<&Range<u64>>) -> bool {
+        let id = call.thread;
+        if std::mem::take(&mut self.state.world.thread_mut(id).has_taken_step) {
+            let trace = &mut self.recorder.trace;
+            if let Some(range) = changed.filter(|_| trace.steps.len() as u64 == self.recorder.steps)
+            {
+                let size = u32::try_from(range.end - range.start).unwrap_or(u32::MAX);
+                let step = (trace.steps.len() as u32).saturating_sub(1);
+                let address = self.state.world.global_address(range.start);
+                trace.buffers.push(Buffer { step, address, size, writes: true });
+            }
+            return false;
+        }
+        if !self.is_searched() || self.is_muted(id) {
+            return false;
+        }
+        self.state.world.thread_mut(id).has_taken_step = true;
+        self.context_mut(id).pace.call_flags = STEP;
+        self.recorder.returns_as(id, StepKind::Syscall, 0);
+        self.place(id, self.registers(id).rip - super::SYSCALL_BYTES, Position::Returning);
+        true
     }
 
     /// The live thread with this kernel id.
@@ -146,11 +218,30 @@ impl Machine {
                 self.state.world.thread_mut(id).exit_word = first;
                 self.tid(id) as i64
             }
+            (SYS_getrandom, _) if !are_random_flags(call.arguments[2] as u32) => {
+                return fails(EINVAL);
+            }
             (SYS_getrandom, _) => self.give_random(id, first, second)?,
             (SYS_getcpu, _) => {
-                for address in [first, second].into_iter().filter(|address| *address != 0) {
-                    self.process.write(address, &[0; 4])?;
+                let answers = [(first, self.context(id).attributes.cpu()), (second, 0)];
+                for (address, value) in answers.into_iter().filter(|(address, _)| *address != 0) {
+                    self.process.write(address, &value.to_le_bytes())?;
                 }
+                0
+            }
+            (SYS_arch_prctl, ARCH_SET_FS | ARCH_SET_GS) if second >= END_OF_USER_MEMORY => {
+                return fails(EPERM);
+            }
+            (SYS_arch_prctl, ARCH_SET_GS) if !self.process.shared.control().sets_fs_base => {
+                return Err(self.unsupported(id, "a gs base, on a kernel without FSGSBASE".into()));
+            }
+            (SYS_arch_prctl, ARCH_SET_GS) => {
+                self.context_mut(id).attributes.gs_base = second;
+                0
+            }
+            (SYS_arch_prctl, code @ (ARCH_GET_FS | ARCH_GET_GS)) => {
+                let (fs, gs) = (self.registers(id).fs_base, self.context(id).attributes.gs_base);
+                self.process.write_words(second, &[if code == ARCH_GET_FS { fs } else { gs }])?;
                 0
             }
             (SYS_arch_prctl, ARCH_SET_FS) => {
@@ -158,11 +249,15 @@ impl Machine {
                 0
             }
             (SYS_prctl, PR_SET_NAME) => {
-                self.set_name(id, &self.read_string(second));
+                let name = self.read_string(second);
+                if name.is_empty() {
+                    self.process.read(second, &mut [0])?;
+                }
+                self.set_name(id, &name);
                 0
             }
-            (SYS_prctl, PR_GET_NAME) if self.name(id).is_some() => {
-                let name = format!("{:\0<16}", self.name(id).unwrap_or_default());
+            (SYS_prctl, PR_GET_NAME) if self.kernel_name(id).is_some() => {
+                let name = format!("{:\0<16}", self.kernel_name(id).unwrap_or_default());
                 self.process.write(second, &name.as_bytes()[..16]).map(|()| 0)?
             }
             _ => {
@@ -171,4 +266,9 @@ impl Machine {
             }
         }))
     }
+}
+
+fn are_random_flags(flags: u32) -> bool {
+    const CONTRARY: u32 = GRND_INSECURE | GRND_RANDOM;
+    flags & !(GRND_NONBLOCK | CONTRARY) == 0 && flags & CONTRARY != CONTRARY
 }

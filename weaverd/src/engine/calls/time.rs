@@ -4,9 +4,10 @@ use libc::*;
 
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
-use crate::model::descriptors::{Descriptor, Kind};
+use crate::model::descriptors::Kind;
 use crate::model::timers::{Timer, TimerId};
-use crate::sys::abi::quick_calls::{SECOND, clock_start};
+use crate::sys::abi::layout::SCRATCH;
+use crate::sys::abi::quick_calls::{SECOND, clock_start, is_clock, is_valid_time};
 
 /// Nanoseconds in the fraction of a `timespec` and of a `timeval`.
 pub(super) const NANOS: u64 = 1;
@@ -18,6 +19,14 @@ fn join([seconds, fraction]: [u64; 2], unit: u64) -> u64 {
     seconds.saturating_mul(SECOND).saturating_add(fraction.saturating_mul(unit))
 }
 
+/// A time that is negative, or whose fraction is a second or more.
+pub(super) struct InvalidTime;
+
+fn checked([seconds, fraction]: [u64; 2], unit: u64) -> Result<u64, InvalidTime> {
+    let is_valid = is_valid_time([seconds, fraction.saturating_mul(unit)]);
+    is_valid.then(|| join([seconds, fraction], unit)).ok_or(InvalidTime)
+}
+
 pub(super) fn split(nanos: u64, unit: u64) -> [u64; 2] {
     [nanos / SECOND, nanos % SECOND / unit]
 }
@@ -25,6 +34,16 @@ pub(super) fn split(nanos: u64, unit: u64) -> [u64; 2] {
 impl Machine {
     pub(super) fn read_duration(&self, address: u64, unit: u64) -> Result<Option<u64>> {
         (address != 0).then(|| Ok(join(self.process.read_words(address)?, unit))).transpose()
+    }
+
+    /// The timeout at `address`, if that is not null, unless the kernel would call it invalid.
+    pub(super) fn read_timeout(
+        &self,
+        address: u64,
+        unit: u64,
+    ) -> Result<Result<Option<u64>, InvalidTime>> {
+        let words = (address != 0).then(|| self.process.read_words(address)).transpose()?;
+        Ok(words.map(|words| checked(words, unit)).transpose())
     }
 
     /// When a time is: relative, or else absolute on `clock`.
@@ -41,53 +60,36 @@ impl Machine {
 
     pub(super) fn time_call(&mut self, call: Call) -> Result<Done> {
         let [first, second, third, fourth, ..] = call.arguments;
+        let which = first as i32;
         match call.number {
             SYS_nanosleep => self.sleep(call, first, None, second),
-            SYS_clock_nanosleep if second as i32 & TIMER_ABSTIME == 0 => {
-                self.sleep(call, third, None, fourth)
-            }
-            SYS_clock_nanosleep => self.sleep(call, third, Some(first as i32), 0),
+            SYS_clock_nanosleep => match which {
+                _ if !is_clock(which) => fails(EINVAL),
+                CLOCK_THREAD_CPUTIME_ID..=CLOCK_MONOTONIC_COARSE => fails(EOPNOTSUPP),
+                _ if second as i32 & TIMER_ABSTIME == 0 => self.sleep(call, third, None, fourth),
+                _ => self.sleep(call, third, Some(which), 0),
+            },
             SYS_alarm => {
-                let timers = &self.state.world.timers;
-                let left = timers
-                    .get(TimerId::Alarm)
-                    .map_or(0, |old| old.deadline.saturating_sub(self.now()));
-                self.set_timer(TimerId::Alarm, u64::from(first as u32) * SECOND, 0, None);
-                Ok(Done::Returns(left.div_ceil(SECOND) as i64))
+                let [_, left] = self.setting(TimerId::Alarm);
+                self.set_timer(TimerId::Alarm, [0, u64::from(first as u32) * SECOND], false)?;
+                let seconds = ((left + SECOND / 2) / SECOND).max((left > 0).into());
+                Ok(Done::Returns(seconds as i64))
             }
-            SYS_setitimer | SYS_getitimer if first as i32 != ITIMER_REAL => {
-                Err(self.unsupported(call.thread, "a CPU-time timer (setitimer)".into()))
-            }
-            SYS_setitimer => self.swap_timer(TimerId::Alarm, [second, third], MICROS, None),
-            SYS_getitimer => self.swap_timer(TimerId::Alarm, [0, second], MICROS, None),
+            SYS_getitimer | SYS_setitimer => self.interval_timer(call),
             SYS_timerfd_create => {
-                let descriptor = self.process.syscall(SYS_eventfd2, &[0, second])?;
-                if descriptor >= 0 {
-                    self.state
-                        .world
-                        .descriptors
-                        .open
-                        .insert(descriptor as i32, Descriptor::new(Kind::Timer(first as i32)));
+                let is_known = matches!(
+                    which,
+                    CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME..=CLOCK_BOOTTIME_ALARM
+                );
+                if !is_known || second as i32 & !(TFD_CLOEXEC | TFD_NONBLOCK) != 0 {
+                    return fails(EINVAL);
                 }
+                let descriptor = self.process.syscall(SYS_eventfd2, &[0, second])?;
+                let id = self.state.world.timers.create(which);
+                self.note_opened(descriptor, Kind::Timer(id));
                 Ok(Done::Returns(descriptor))
             }
-            _ => {
-                let Some(Kind::Timer(clock)) = self.state.world.descriptors.kind(first) else {
-                    return fails(EINVAL);
-                };
-                let timer = TimerId::Descriptor(first as i32);
-                if call.number == SYS_timerfd_gettime {
-                    return self.swap_timer(timer, [0, second], NANOS, None);
-                }
-                // Setting a timer forgets its unread expirations.
-                self.process.attempt(SYS_read, &[first, crate::sys::abi::layout::SCRATCH, 8])?;
-                self.swap_timer(
-                    timer,
-                    [third, fourth],
-                    NANOS,
-                    (second as i32 & TFD_TIMER_ABSTIME != 0).then_some(clock),
-                )
-            }
+            _ => self.descriptor_timer(call),
         }
     }
 
@@ -98,37 +100,85 @@ impl Machine {
         clock: Option<i32>,
         remaining_at: u64,
     ) -> Result<Done> {
-        let deadline = self.read_deadline(time, clock)?;
+        let Ok(time) = checked(self.process.read_words(time)?, NANOS) else { return fails(EINVAL) };
+        let (deadline, now) = (self.to_deadline(time, clock), self.now());
         self.state.world.block(call.thread, Wait::Sleep, deadline);
-        self.state.world.thread_mut(call.thread).remaining_at = remaining_at;
+        let thread = self.state.world.thread_mut(call.thread);
+        thread.remaining_at = remaining_at;
+        thread.sleep_length = deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(now));
         self.context_mut(call.thread).registers.rax = 0;
         Ok(Done::Suspended)
     }
 
-    fn set_timer(&mut self, id: TimerId, time: u64, interval: u64, clock: Option<i32>) {
-        let deadline = self.to_deadline(time, clock).filter(|_| time != 0);
-        self.state.world.timers.set(id, deadline.map(|deadline| Timer { deadline, interval }));
-    }
-
-    /// Stores a timer's setting at `old` and replaces it with the one at `new`, where given.
-    fn swap_timer(
-        &mut self,
-        id: TimerId,
-        [new, old]: [u64; 2],
-        unit: u64,
-        clock: Option<i32>,
-    ) -> Result<Done> {
-        let timer = self.state.world.timers.get(id);
-        if new != 0 {
-            let [a, b, c, d] = self.process.read_words(new)?;
-            self.set_timer(id, join([c, d], unit), join([a, b], unit), clock);
+    fn interval_timer(&mut self, call: Call) -> Result<Done> {
+        let [which, second, third, ..] = call.arguments;
+        let sets = call.number == SYS_setitimer;
+        let new = if sets && second != 0 { self.read_setting(second, MICROS)? } else { Ok([0; 2]) };
+        let Ok([interval, time]) = new else { return fails(EINVAL) };
+        let old = match which as i32 {
+            ITIMER_REAL => self.setting(TimerId::Alarm),
+            ITIMER_VIRTUAL | ITIMER_PROF if time == 0 => [0; 2],
+            ITIMER_VIRTUAL | ITIMER_PROF => {
+                return Err(self.unsupported(call.thread, "a CPU-time timer (setitimer)".into()));
+            }
+            _ => return fails(EINVAL),
+        };
+        if sets && which as i32 == ITIMER_REAL {
+            self.set_timer(TimerId::Alarm, [if time == 0 { 0 } else { interval }, time], false)?;
         }
-        if old != 0 {
-            let times = timer.map_or([0; 2], |timer| {
-                [timer.interval, timer.deadline.saturating_sub(self.now())]
-            });
-            self.process.write_words(old, times.map(|time| split(time, unit)).as_flattened())?;
+        if !sets || third != 0 {
+            self.write_setting(if sets { third } else { second }, old, MICROS)?;
         }
         Ok(Done::Returns(0))
+    }
+
+    fn descriptor_timer(&mut self, call: Call) -> Result<Done> {
+        const KNOWN_FLAGS: i32 = TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET;
+        let [descriptor, second, third, fourth, ..] = call.arguments;
+        let sets = call.number == SYS_timerfd_settime;
+        let new = match sets.then(|| self.read_setting(third, NANOS)).transpose()? {
+            Some(Ok(new)) if second as i32 & !KNOWN_FLAGS == 0 => Some(new),
+            Some(_) => return fails(EINVAL),
+            None => None,
+        };
+        let timer = match self.state.world.descriptors.kind(descriptor) {
+            Some(Kind::Timer(id)) => TimerId::Descriptor(id),
+            Some(_) => return fails(EINVAL),
+            None => return fails(EBADF),
+        };
+        let old = self.setting(timer);
+        if let Some(new) = new {
+            // Setting a timer forgets its unread expirations.
+            self.process.attempt(SYS_read, &[descriptor, SCRATCH, 8])?;
+            self.set_timer(timer, new, second as i32 & TFD_TIMER_ABSTIME != 0)?;
+        }
+        if !sets || fourth != 0 {
+            self.write_setting(if sets { fourth } else { second }, old, NANOS)?;
+        }
+        // A time that has passed expires before the next call.
+        self.catch_up().map(|()| Done::Returns(0))
+    }
+
+    /// A timer's interval, and the time until it fires.
+    fn setting(&self, id: TimerId) -> [u64; 2] {
+        let timer = self.state.world.timers.get(id);
+        [timer.interval, timer.deadline.map_or(0, |deadline| deadline.saturating_sub(self.now()))]
+    }
+
+    fn read_setting(&self, address: u64, unit: u64) -> Result<Result<[u64; 2], InvalidTime>> {
+        let [a, b, c, d] = self.process.read_words(address)?;
+        Ok(checked([a, b], unit).and_then(|interval| Ok([interval, checked([c, d], unit)?])))
+    }
+
+    fn write_setting(&mut self, address: u64, setting: [u64; 2], unit: u64) -> Result<()> {
+        self.process.write_words(address, setting.map(|time| split(time, unit)).as_flattened())
+    }
+
+    fn set_timer(&mut self, id: TimerId, [interval, time]: [u64; 2], absolute: bool) -> Result<()> {
+        let clock = self.state.world.timers.get(id).clock;
+        let deadline = self.to_deadline(time, absolute.then_some(clock)).filter(|_| time != 0);
+        self.state.world.timers.set(id, Some(Timer { deadline, interval, clock }));
+        // The program may spin until it fires, and time passes only in translated loops.
+        if deadline.is_some() && id == TimerId::Alarm { self.start_translating() } else { Ok(()) }
     }
 }

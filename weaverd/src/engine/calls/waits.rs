@@ -3,12 +3,12 @@
 
 use libc::*;
 
-use super::time::{MICROS, NANOS, split};
-use super::{Call, Done};
+use super::time::{InvalidTime, MICROS, NANOS, split};
+use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::Unfinished;
-
 use crate::sys::abi::layout::SCRATCH;
+use crate::sys::abi::quick_calls::SIGNAL_SET_BYTES;
 
 const MOST_POLLED: u64 = 1 << 16;
 
@@ -57,19 +57,26 @@ impl Machine {
         let [first, second, third, fourth, fifth, sixth] = call.arguments;
         let millis =
             |millis: u64| u64::try_from(millis as i32).ok().map(|millis| millis * 1_000_000);
-        let (timeout, mask) = match call.number {
-            SYS_poll => (millis(third), 0),
-            SYS_ppoll => (self.read_duration(third, NANOS)?, fourth),
-            SYS_select => (self.read_duration(fifth, MICROS)?, 0),
-            SYS_pselect6 => (
-                self.read_duration(fifth, NANOS)?,
-                if sixth == 0 { 0 } else { self.process.read_words::<1>(sixth)?[0] },
-            ),
-            SYS_epoll_wait => (millis(fourth), 0),
-            SYS_epoll_pwait => (millis(fourth), fifth),
-            _ => (self.read_duration(fourth, NANOS)?, fifth),
+        let (timeout, [mask, mask_bytes]) = match call.number {
+            SYS_poll => (Ok(millis(third)), [0; 2]),
+            SYS_ppoll => (self.read_timeout(third, NANOS)?, [fourth, fifth]),
+            SYS_select => (self.read_select_timeout(fifth)?, [0; 2]),
+            SYS_pselect6 => {
+                let mask = if sixth == 0 { [0; 2] } else { self.process.read_words(sixth)? };
+                (self.read_timeout(fifth, NANOS)?, mask)
+            }
+            SYS_epoll_wait => (Ok(millis(fourth)), [0; 2]),
+            SYS_epoll_pwait => (Ok(millis(fourth)), [fifth, sixth]),
+            _ => (self.read_timeout(fourth, NANOS)?, [fifth, sixth]),
         };
-        let state = self.attempts(call, timeout, false);
+        let Ok(timeout) = timeout else { return fails(EINVAL) };
+        if mask != 0 {
+            if mask_bytes != SIGNAL_SET_BYTES {
+                return fails(EINVAL);
+            }
+            self.process.read_words::<1>(mask)?;
+        }
+        let mut state = self.attempts(call, timeout, false);
         let (ready, descriptors) = match call.number {
             SYS_poll | SYS_ppoll => {
                 let entries = self.process.read_bytes(first, 8 * second.min(MOST_POLLED))?;
@@ -91,6 +98,13 @@ impl Machine {
         if ready != 0 {
             return Ok(Done::Returns(ready));
         }
+        // Even with no time to wait, these two let in a signal that their mask does not block.
+        if mask != 0 && matches!(call.number, SYS_ppoll | SYS_pselect6) {
+            let [blocked] = self.process.read_words(mask)?;
+            if self.state.world.signals.pending_set(call.thread) & !blocked != 0 {
+                state.deadline = state.deadline.map(|deadline| deadline.max(self.now() + 1));
+            }
+        }
         let done = self.block_and_retry(call, Wait::Descriptors(descriptors.into()), state, 0);
         if mask != 0 && matches!(done, Done::Suspended) {
             self.replace_mask(call.thread, mask)?;
@@ -98,10 +112,21 @@ impl Machine {
         Ok(done)
     }
 
+    /// Unlike other calls, `select` takes a million microseconds or more.
+    fn read_select_timeout(&self, address: u64) -> Result<Result<Option<u64>, InvalidTime>> {
+        if address != 0 && self.process.read_words::<2>(address)?.iter().any(|n| (*n as i64) < 0) {
+            return Ok(Err(InvalidTime));
+        }
+        self.read_duration(address, MICROS).map(Ok)
+    }
+
     /// Selects without waiting. The sets are left as they were if the call will be made again.
     fn try_select(&mut self, call: Call, state: Unfinished) -> Result<(i64, Vec<(i32, i16)>)> {
         let [count, read, write, except, timeout, _] = call.arguments;
-        let count = u64::from(count as u32).min(MOST_POLLED);
+        let Ok(count) = u64::try_from(count as i32) else {
+            return Ok((-i64::from(EINVAL), vec![]));
+        };
+        let count = count.min(MOST_POLLED);
         let (mut sets, mut descriptors) = (Vec::new(), Vec::new());
         for (address, event) in [(read, POLLIN), (write, POLLOUT), (except, POLLPRI)]
             .into_iter()

@@ -24,12 +24,14 @@ pub const SCRATCH: u64 = STACK;
 pub const DIRTY_LIST: u64 = SHARED + 0x20_0000;
 /// A word that stays zero: an empty signal set.
 pub const NO_SIGNALS: u64 = DIRTY_LIST - 8;
+/// Two words: the start and end of the heap range in which freed blocks were made inaccessible.
+pub const SEALED_HEAP: u64 = NO_SIGNALS - 16;
 /// Offsets into the code cache, by the low 16 bits of an indirect branch's target.
 pub const JUMPS: u64 = SHARED + 0x30_0000;
 pub const LOG: u64 = SHARED + 0x40_0000;
 /// Small enough to stay in the second-level cache.
 pub const LOG_END: u64 = LOG + 24 * 0x4000;
-pub const CONTEXTS: u64 = 0x6200_0000;
+pub const CONTEXTS: u64 = 0x6180_0000;
 pub const MAX_THREADS: usize = 32_768;
 pub const CODE: u64 = 0x6800_0000;
 /// The snapshot's copy of each dirty page.

@@ -23,6 +23,11 @@ impl Reserve {
         Some(STARTS[zone] + self.0[zone] - len)
     }
 
+    /// The addresses of small and of large mappings that have yet to be handed out.
+    pub fn untouched(&self) -> [core::ops::Range<u64>; 2] {
+        [1, 2].map(|zone| STARTS[zone] + self.0[zone]..ENDS[zone])
+    }
+
     /// Whether `address` has been handed out since the reserve was `earlier`.
     pub fn is_newer(&self, earlier: &Reserve, address: u64) -> bool {
         (1..3).any(|zone| {
