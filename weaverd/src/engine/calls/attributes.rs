@@ -117,13 +117,18 @@ impl Machine {
             "thread-self" => Some(call.thread),
             _ => tid.parse().ok().and_then(|tid| self.thread_with_tid(tid)),
         };
-        let Some(thread) = thread.filter(|_| !file.starts_with("task")) else { return Ok(None) };
+        // These lead to other files, which must be opened through the execution's view of them.
+        let leads_on =
+            ["fd/", "cwd", "root", "exe", "map_files/"].iter().any(|it| file.starts_with(it));
+        let Some(thread) = thread.filter(|_| !leads_on && !file.contains("..")) else {
+            return Ok(None);
+        };
         if let Some(name) = self.kernel_name(thread).map(|name| format!("{name}\0")) {
             self.process.shared.write(SCRATCH, name.as_bytes());
             self.process.syscall(SYS_prctl, &[PR_SET_NAME as u64, SCRATCH])?;
             self.process.tainted = true;
         }
-        self.process.shared.write(SCRATCH, format!("/proc/thread-self/{file}\0").as_bytes());
+        self.process.shared.write(SCRATCH, format!("/proc/self/{file}\0").as_bytes());
         call.arguments[usize::from(call.number == SYS_openat)] = SCRATCH;
         let descriptor = self.pass(call)?;
         let kind = match file {

@@ -1,0 +1,18 @@
+/* Every way to name this process agrees with getpid. */
+#include "../subject.h"
+#include <sys/resource.h>
+
+int main(void) {
+    pid_t before = getpid();
+    race(nothing, nothing);
+    CHECK(getpid() == before && gettid() == before && getpgid(before) == getpgrp());
+    char path[40], name[16] = "";
+    CHECK(!pthread_setname_np(pthread_self(), "renamed"));
+    snprintf(path, sizeof path, "/proc/%d/comm", before);
+    CHECK(read(open(path, O_RDONLY), name, 15) > 0 && !strcmp(name, "renamed\n"));
+    struct rlimit limit = {300, 300};
+    CHECK(!prlimit(before, RLIMIT_NOFILE, &limit, NULL) && sysconf(_SC_OPEN_MAX) == 300);
+    pid_t child = fork();
+    if (!child) _exit(getppid() != before);
+    CHECK(exit_status(child) == 0);
+}
