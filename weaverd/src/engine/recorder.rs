@@ -52,6 +52,8 @@ pub(crate) struct Recorder {
     pub counts_everything: bool,
     /// Whether the running thread has executed `pause` since its last tick.
     pub paused: bool,
+    /// Whether a thread has executed an atomic since loop iterations were last charged for.
+    pub has_atomics: bool,
     detail: Option<Detail>,
     focus: u128,
     threads: Vec<Carried>,
@@ -280,6 +282,7 @@ impl Machine {
             let is_step = record.flags & flag::LOGGED != 0;
             steps += u64::from(is_step);
             recorder.paused |= site.kind == SiteKind::Pause;
+            recorder.has_atomics |= site.kind == SiteKind::Atomic;
             let has_room = recorder.trace.steps.len() < limit;
             recorder.trace.whole &= has_room;
             if !has_room && !recorder.checker.is_active {

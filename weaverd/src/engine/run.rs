@@ -9,8 +9,6 @@ use crate::schedule::{Grant, Readiness, StepKind, ThreadId, Until};
 use crate::sys::abi::{Pace, flag, reason};
 use crate::translate::{self, Position, Site, SiteKind};
 
-/// The virtual time of a loop iteration that executes `pause`. Others take a nanosecond.
-const PAUSE_NANOS: u64 = 40;
 pub(super) const LONGEST_SCHEDULE: usize = 1 << 22;
 
 /// Why a grant ended.
@@ -160,6 +158,7 @@ impl Machine {
             if let Some(halt) = self.deliver_signal(id)? {
                 return Ok(halt);
             }
+            self.prepare_thread(id)?;
             self.lighten_logging(until);
             self.arm_weak_choice(id);
             let stop = self.resume(id)?;
@@ -208,10 +207,7 @@ impl Machine {
             site.ok_or(Error::Memory(crate::sys::abi::layout::CONTROL))?;
         match (why, kind) {
             (reason::SITE, SiteKind::Fuel) => {
-                let iterations = u64::from(self.context(id).pace.full_fuel);
-                let nanos = if self.recorder.paused { PAUSE_NANOS } else { 1 };
-                self.process.shared.control_mut().clock += iterations * nanos;
-                self.state.world.waits += if self.recorder.paused { iterations } else { 0 };
+                self.charge_iterations(id);
                 self.place(id, pc, Position::Returning);
                 self.tick(id)
             }

@@ -359,8 +359,8 @@ impl Subject {
 
     fn start_searching(&mut self) -> Result<()> {
         let state = &mut self.machine.state;
-        (state.phase, state.translated, state.world.stalled, state.world.waits) =
-            (Phase::Searching, true, 0, 0);
+        (state.phase, state.world.stalled, state.world.waits) = (Phase::Searching, 0, 0);
+        self.machine.start_translating()?;
         self.checkpoint()
     }
 
@@ -389,6 +389,7 @@ impl Subject {
         machine.process.set_deadline(None);
         machine.end_execution_of_files(&outcome)?;
         machine.update_readiness(&|_| true);
+        machine.review_address_reuse();
         let mut trace = std::mem::take(&mut machine.recorder.trace);
         machine.recorder.has_checked_deeply |= machine.recorder.steps > trace.steps.len() as u64;
         // One that ended before there was anything to choose has no steps to miss.

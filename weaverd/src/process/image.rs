@@ -8,7 +8,6 @@ use memmap2::Mmap;
 use object::read::elf::{Dyn, ProgramHeader};
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, elf};
 
-use super::agent;
 use crate::address::Module;
 use crate::error::{Error, Result};
 use crate::semantics::Elf;
@@ -89,7 +88,7 @@ impl Image {
         }))
     }
 
-    fn elf(&self) -> Elf<'_> {
+    pub fn elf(&self) -> Elf<'_> {
         Elf::parse(&*self.bytes).expect("it parsed when it was opened")
     }
 
@@ -153,35 +152,6 @@ impl Image {
     pub fn bias_of_code(&self, address: u64, offset: u64) -> Option<u64> {
         let (range, _) = self.code.iter().find(|(_, start)| start / PAGE * PAGE == offset)?;
         address.checked_sub(range.start / PAGE * PAGE)
-    }
-
-    /// glibc's allocator functions in this file, each with the agent's replacement.
-    pub fn allocator(&self) -> Vec<(u64, u64)> {
-        let elf = self.elf();
-        let (mut functions, mut is_glibc, mut malloc) = (Vec::new(), None, None);
-        for symbol in elf.dynamic_symbols().chain(elf.symbols()).filter(|s| s.is_definition()) {
-            let name = symbol.name_bytes().unwrap_or_default();
-            let replacement = match name {
-                b"__libc_malloc" => {
-                    is_glibc = Some(symbol.address());
-                    continue;
-                }
-                b"malloc" => {
-                    malloc = Some(symbol.address());
-                    "malloc"
-                }
-                b"free" => "free",
-                b"calloc" => "calloc",
-                b"realloc" => "realloc",
-                b"memalign" | b"aligned_alloc" => "memalign",
-                b"posix_memalign" => "posix_memalign",
-                b"valloc" | b"pvalloc" => "valloc",
-                b"malloc_usable_size" => "malloc_usable_size",
-                _ => continue,
-            };
-            functions.push((symbol.address(), agent::routine(replacement)));
-        }
-        if is_glibc.is_some() && is_glibc == malloc { functions } else { Vec::new() }
     }
 }
 

@@ -19,10 +19,11 @@ use std::time::Instant;
 use children::Children;
 pub use children::Inheritance;
 pub use family::{Member, OWN_SCRATCH};
+pub use guards::fault_address;
 pub use image::{Image, Loaded};
 use libc::{c_long, user_regs_struct};
 use rewind::Pages;
-pub use rewind::Zygote;
+pub use rewind::{Finding, Zygote};
 use watchdog::Watchdog;
 pub use watchdog::{interrupt, interrupted};
 
@@ -151,23 +152,36 @@ impl Process {
 
     /// Answers a quick system call that reached weaverd rather than the agent.
     pub fn answer_quickly(&mut self, thread: usize) -> Result<Option<i64>> {
-        struct Remote(Tracee, Vec<(u64, u64)>);
+        /// The writes to make, and the first address that could not be read.
+        struct Remote(Tracee, Vec<(u64, u64)>, Option<u64>);
+        impl Remote {
+            fn bytes<const N: usize>(&mut self, address: u64) -> [u8; N] {
+                let mut bytes = [0; N];
+                if self.0.read(address, &mut bytes) < N {
+                    self.2.get_or_insert(address);
+                }
+                bytes
+            }
+        }
         impl quick_calls::Words for Remote {
             fn get(&mut self, address: u64) -> u64 {
-                let mut bytes = [0; 8];
-                self.0.read(address, &mut bytes);
-                u64::from_le_bytes(bytes)
+                u64::from_le_bytes(self.bytes(address))
             }
             fn get_half(&mut self, address: u64) -> u32 {
-                self.get(address) as u32
+                u32::from_le_bytes(self.bytes(address))
             }
             fn set(&mut self, address: u64, value: u64) {
                 self.1.push((address, value));
             }
         }
-        let mut memory = Remote(self.tracee, Vec::new());
+        let mut memory = Remote(self.tracee, Vec::new(), None);
         let (control, context) = self.shared.control_and_context(thread);
+        let before = (context.signal_mask, context.signal_stack);
         let result = quick_calls::answer(control, context, &mut memory);
+        if let Some(address) = memory.2 {
+            (context.signal_mask, context.signal_stack) = before;
+            return Err(Error::Memory(address));
+        }
         for (address, value) in memory.1 {
             self.write_words(address, &[value])?;
         }

@@ -1,5 +1,6 @@
 //! What a program's functions mean. Every rule on a symbol's name belongs here.
 
+pub mod allocator;
 pub mod atomics;
 pub mod executors;
 pub mod libc;

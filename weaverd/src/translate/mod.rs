@@ -336,6 +336,8 @@ impl Translator {
                 return Ok(start);
             }
         }
+        let may_change = module.is_none() || subject.process.has_patched_code();
+        self.has_generated_code |= may_change;
         self.batch.clear();
         self.enclosing = Default::default();
         self.current = Batch { blocks: vec![pc], ..Batch::default() };
@@ -363,7 +365,7 @@ impl Translator {
         self.links.clear();
         let (code, origins) = (start..self.code.here(), first_origin..self.origins.len());
         self.batches.push(Batch { code, origins, ..std::mem::take(&mut self.current) });
-        if module.is_none() {
+        if may_change {
             let mut ends = self.batch.keys().flat_map(|pc| [*pc, pc + LONGEST_INSTRUCTION - 1]);
             ends.try_for_each(|code| subject.process.guard(code))?;
             // The chunks may include pages that are not guarded.

@@ -13,7 +13,6 @@ use super::time::MICROS;
 use super::{Call, Done};
 use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::{Descriptor, Kind};
-use crate::model::timers::TimerId;
 use crate::sys::abi::layout::SCRATCH;
 use crate::sys::abi::quick_calls::REALTIME_START;
 
@@ -149,7 +148,6 @@ impl Machine {
             let closed = numbers.contains(number);
             if closed {
                 self.process.tainted |= descriptor.in_snapshot;
-                world.timers.set(TimerId::Descriptor(*number), None);
             }
             !closed
         });

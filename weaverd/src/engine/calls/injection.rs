@@ -165,7 +165,8 @@ impl Machine {
     fn interrupting_signal(&self, thread: ThreadId, never_restarts: bool) -> Option<i32> {
         let world = &self.state.world;
         // An alarm that is set is a deadline, and its handler may rightly give up.
-        let is_deadline = |signal| signal == SIGALRM && world.timers.get(TimerId::Alarm).is_some();
+        let is_deadline =
+            |signal| signal == SIGALRM && world.timers.get(TimerId::Alarm).deadline.is_some();
         (1..=64).find(|signal| {
             matches!(world.signals.effect(*signal), Effect::Handler([_, flags, ..])
                 if never_restarts || flags as i32 & SA_RESTART == 0)

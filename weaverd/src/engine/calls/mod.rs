@@ -195,9 +195,8 @@ fn emulation(number: c_long) -> Option<Emulation> {
         SYS_set_tid_address | SYS_arch_prctl | SYS_prctl | SYS_getrandom | SYS_getcpu => {
             Machine::thread_call
         }
-        SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk => {
-            Machine::memory_call
-        }
+        SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk | SYS_msync
+        | SYS_mincore | SYS_mlock | SYS_munlock => Machine::memory_call,
         SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm | SYS_setitimer | SYS_getitimer
         | SYS_timerfd_create | SYS_timerfd_settime | SYS_timerfd_gettime => Machine::time_call,
         SYS_rt_sigaction
@@ -215,6 +214,8 @@ fn emulation(number: c_long) -> Option<Emulation> {
         | SYS_epoll_pwait2 => Machine::multiplex,
         SYS_getpriority
         | SYS_setpriority
+        | SYS_sched_getaffinity
+        | SYS_sched_setaffinity
         | SYS_sched_getparam
         | SYS_sched_setparam
         | SYS_sched_getscheduler

@@ -140,7 +140,7 @@ impl Machine {
 
     fn note_timers_elsewhere(&mut self) {
         let next = self.tree.waiting.iter().flatten().filter_map(|other| other.timers.next()).min();
-        let timer = next.map(|deadline| Timer { deadline, interval: 0 });
+        let timer = next.map(|deadline| Timer { deadline: Some(deadline), ..Timer::default() });
         self.state.world.timers.set(TimerId::Elsewhere, timer);
     }
 
@@ -228,12 +228,7 @@ impl Machine {
     pub(super) fn forget_program(&mut self) {
         let (tracee, world) = (self.process.tracee(), &mut self.state.world);
         world.descriptors.open.retain(|number, _| {
-            let survives =
-                std::fs::symlink_metadata(tracee.descriptor_path(*number as u64)).is_ok();
-            if !survives {
-                world.timers.set(TimerId::Descriptor(*number), None);
-            }
-            survives
+            std::fs::symlink_metadata(tracee.descriptor_path(*number as u64)).is_ok()
         });
         world.mappings = Mappings::default();
         self.state.translated = false;

@@ -117,6 +117,7 @@ pub struct Context {
     pub signal_mask: u64,
     /// A `stack_t`: base, flags, size.
     pub signal_stack: [u64; 3],
+    pub attributes: quick_calls::Attributes,
     pub extended: ExtendedState,
 }
 
@@ -226,9 +227,6 @@ pub const CHANNEL: u64 = 1000;
 /// How often either side yields in wait for the other before it falls back on a trap.
 pub const HANDOVER_YIELDS: u32 = 4;
 
-/// How many of the bytes that a freed block starts with are watched.
-pub const WATCHED_FREE_BYTES: u64 = 64 << 10;
-
 impl Pace {
     /// Accounts for a system call that has returned. False if the thread is due a tick.
     pub fn charge_call(&mut self) -> bool {
@@ -237,12 +235,5 @@ impl Pace {
             self.credit = self.credit.saturating_sub(1);
         }
         self.credit > 0
-    }
-}
-
-impl ExtendedState {
-    /// The low halves of the vector registers, where optimised loops keep their sums.
-    pub fn vectors(&self) -> &[u8] {
-        &self.0[160..416]
     }
 }

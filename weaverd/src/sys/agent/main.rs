@@ -117,6 +117,13 @@ extern "C" fn stopped() {
     let control = control();
     let thread = context(control);
     thread.pace = control.pace;
+    if control.sets_fs_base {
+        // SAFETY: the kernel allows it. The thread may have set either base by itself.
+        unsafe {
+            asm!("rdfsbase {}", "rdgsbase {}", out(reg) thread.registers.fs_base,
+                out(reg) thread.attributes.gs_base, options(nostack));
+        }
+    }
     if control.reason != reason::SYSCALL || control.signals_pending {
         return;
     }
@@ -142,6 +149,8 @@ extern "C" fn serve() {
             if control.sets_fs_base {
                 // SAFETY: the kernel allows it, and the agent has no thread-local storage.
                 unsafe { asm!("wrfsbase {}", in(reg) thread.registers.fs_base, options(nostack)) };
+                // SAFETY: likewise.
+                unsafe { asm!("wrgsbase {}", in(reg) thread.attributes.gs_base, options(nostack)) };
             }
             enter(control, thread.pace)
         }
