@@ -22,6 +22,12 @@ impl View {
             SYS_ioctl if [FICLONE, FICLONERANGE].contains(&(b as u32).into()) => a,
             SYS_copy_file_range | SYS_splice => c,
             SYS_mmap if d as i32 & (MAP_SHARED | MAP_ANONYMOUS) == MAP_SHARED => e,
+            // It may lengthen any of the mappings.
+            SYS_mremap => {
+                let mapped = self.tree.nodes.iter_mut().filter(|node| node.mapped);
+                mapped.for_each(|node| node.written.insert(EVERYTHING));
+                return Ok(Plan::Unchanged);
+            }
             _ => return Ok(Plan::Unchanged),
         };
         let id = self.find_descriptor(guest, descriptor)?.node();
@@ -38,6 +44,7 @@ impl View {
         let node = &mut self.tree[id];
         if !range.is_empty() && node.origin.is_some() {
             node.written.insert(range);
+            node.mapped |= request.number == SYS_mmap;
         }
         let least_result = match request.number {
             SYS_mmap => return Ok(Plan::Unchanged),
@@ -178,8 +185,7 @@ fn written_range(guest: &dyn Guest, request: Request, descriptor: u64) -> Result
         SYS_copy_file_range | SYS_splice => {
             (if d == 0 { position } else { guest.words::<1>(d)?[0] }, e)
         }
-        // `mremap` may make the mapping longer.
-        SYS_mmap => (f, u64::MAX),
+        SYS_mmap => (f, b.saturating_add(crate::sys::abi::layout::PAGE)),
         _ => (0, u64::MAX),
     };
     Ok(start..start.saturating_add(len))

@@ -11,6 +11,8 @@ use super::{Failure, Result, fail};
 /// A process that is stopped at a system call.
 pub trait Guest {
     fn pid(&self) -> i32;
+    /// Whether it knows itself, or one of its threads, by this id.
+    fn is_own_id(&self, id: u64) -> bool;
     /// The time on its wall clock.
     fn now(&self) -> Duration;
     /// Reads as much of `buffer` as is mapped, and says how much that was.

@@ -108,12 +108,20 @@ pub enum Ending {
     Passed,
     /// Its changes are kept in place of any others.
     Failed,
-    /// It was cut short, or given faults, so its changes are never kept.
+    /// It failed where a native run would have gone on. Its files may be half written, so they
+    /// never take the place of real ones.
+    CutShort,
+    /// Its changes are never kept.
     Spoiled,
 }
 
 impl View {
     pub fn end_execution(&mut self, ending: Ending) -> io::Result<()> {
+        let ending = match ending {
+            Ending::CutShort if self.tree.destroys_something() => Ending::Spoiled,
+            Ending::CutShort => Ending::Failed,
+            other => other,
+        };
         if self.tree.changed || ending == Ending::Failed {
             self.collect_logs(ending)?;
         }
@@ -126,6 +134,17 @@ impl View {
         Ok(())
     }
 
+    /// Notes that a failure has been found. The executions that explain it add nothing to logs.
+    pub fn note_failure(&self) {
+        self.history.ledger.lock().failed |= self.history.leads;
+    }
+
+    /// Keeps the changes of the next execution, in place of any others.
+    pub fn keep_next(&mut self) {
+        self.note_failure();
+        self.history.has_choice = false;
+    }
+
     /// Whether the chosen execution has changed anything.
     pub fn has_changes(&self) -> bool {
         self.history.kept.is_some() || self.tree.changed
@@ -134,7 +153,7 @@ impl View {
     /// A log is a file that the program only adds text to. Any other file holds its data.
     fn collect_logs(&mut self, ending: Ending) -> io::Result<()> {
         let mut texts = Vec::new();
-        for id in self.tree.stored.clone().into_iter() {
+        for id in self.tree.stored.clone() {
             let node = &self.tree[id];
             if !node.is_log() {
                 continue;
@@ -163,7 +182,10 @@ impl View {
                 }
             }
         }
-        records.failed |= ending == Ending::Failed && self.history.leads;
+        drop(records);
+        if ending == Ending::Failed {
+            self.note_failure();
+        }
         Ok(())
     }
 

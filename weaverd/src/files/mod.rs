@@ -13,7 +13,6 @@ mod ledger;
 mod listing;
 mod names;
 mod open;
-mod overwrite;
 mod resolve;
 mod sockets;
 mod store;

@@ -36,7 +36,7 @@ impl View {
         }
         let path = self.tree.path(id);
         Err(Failure::Refused(format!(
-            "inotify on {}, outside TMPDIR, and changes it",
+            "inotify on a path that it changes outside TMPDIR ({})",
             path.display()
         )))
     }

@@ -239,6 +239,18 @@ impl View {
             Target::Direct(folder) if folder.as_os_str() == "/proc" && name == "thread-self" => {
                 Target::Direct(folder.join(format!("{0}/task/{0}", guest.pid())))
             }
+            // The ids that a process knows may be virtual.
+            Target::Direct(folder)
+                if (folder.as_os_str() == "/proc"
+                    || folder.starts_with("/proc") && folder.ends_with("task"))
+                    && name
+                        .to_str()
+                        .and_then(|id| id.parse().ok())
+                        .is_some_and(|id| guest.is_own_id(id)) =>
+            {
+                found.diverted = true;
+                Target::Direct(folder.join(guest.pid().to_string()))
+            }
             Target::Direct(folder) => Target::Direct(folder.join(&name)),
         };
         found.name = name;

@@ -80,6 +80,8 @@ pub struct Node {
     /// The address that a socket was bound with.
     pub address: Vec<u8>,
     pub watched: bool,
+    /// Whether a process has a mapping through which it can write.
+    pub mapped: bool,
     pub entries: FxHashMap<OsString, Entry>,
     pub listing: Option<Box<Listing>>,
 }
@@ -171,7 +173,8 @@ impl Tree {
             kind: metadata.mode() & S_IFMT,
             device,
             inode,
-            links: metadata.nlink(),
+            // Some network file systems count no links.
+            links: metadata.nlink().max(1),
             place,
             origin: Some(Box::new(Origin { path: path.into(), metadata })),
             ..Node::default()
@@ -260,6 +263,17 @@ impl Tree {
     pub fn is_in_place(&self, id: NodeId) -> bool {
         self[id].place.as_ref().is_none_or(|(folder, name)| {
             self[*folder].entries.get(name).is_none_or(|entry| entry.now == Some(id))
+        })
+    }
+
+    /// Whether some real file has been overwritten, or has lost a name.
+    pub fn destroys_something(&self) -> bool {
+        self.nodes.iter().any(|node| {
+            !node.written.is_empty() && node.origin.is_some() && !node.is_log()
+                || node
+                    .entries
+                    .values()
+                    .any(|entry| entry.real.is_some() && entry.real != entry.now)
         })
     }
 

@@ -171,10 +171,9 @@ impl Machine {
     }
 
     fn read_string(&self, address: u64) -> Vec<u8> {
-        let mut bytes = vec![0; libc::PATH_MAX as usize];
+        let mut bytes = [0; libc::PATH_MAX as usize];
         let readable = self.process.read_some(address, &mut bytes);
-        bytes.truncate(bytes[..readable].iter().take_while(|byte| **byte != 0).count());
-        bytes
+        bytes[..memchr::memchr(0, &bytes[..readable]).unwrap_or(readable)].into()
     }
 }
 

@@ -25,7 +25,14 @@ impl Machine {
         let is_faulted = || self.recorder.trace.choices().iter().any(is_fault);
         let ending = match outcome {
             Outcome::Abandoned => Ending::Spoiled,
-            _ if !self.rules.faults.is_empty() && is_faulted() => Ending::Spoiled,
+            Outcome::UseAfterFree { .. } => Ending::CutShort,
+            _ if !self.rules.faults.is_empty() && is_faulted() => {
+                if outcome.is_failure() {
+                    Ending::CutShort
+                } else {
+                    Ending::Spoiled
+                }
+            }
             _ if outcome.is_failure() => Ending::Failed,
             _ => Ending::Passed,
         };
@@ -49,6 +56,7 @@ impl Subject {
             && view.borrow().has_changes()
             && !crate::engine::interrupted()
         {
+            view.borrow_mut().keep_next();
             self.replay(schedule)?;
         }
         let mut view = view.borrow_mut();

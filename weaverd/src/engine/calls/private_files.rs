@@ -9,7 +9,6 @@ use super::{Call, Done};
 use crate::engine::{Error, Machine, Result};
 use crate::files::{Failure, Guest, Plan, Request};
 use crate::model::descriptors::Kind;
-use crate::process::Process;
 use crate::sys::abi::layout::SCRATCH;
 use crate::sys::abi::quick_calls::REALTIME_START;
 
@@ -17,26 +16,30 @@ use crate::sys::abi::quick_calls::REALTIME_START;
 const STASH: std::ops::Range<u64> = SCRATCH + 0x13_0000..SCRATCH + 0x1b_0000;
 
 struct Caller<'p> {
-    process: &'p mut Process,
-    now: u64,
+    machine: &'p mut Machine,
     stash: u64,
 }
 
 impl Guest for Caller<'_> {
     fn pid(&self) -> i32 {
-        self.process.tracee().pid()
+        self.machine.process.tracee().pid()
+    }
+
+    fn is_own_id(&self, id: u64) -> bool {
+        id == self.machine.process.shared.control().pid
+            || self.machine.thread_with_tid(id).is_some()
     }
 
     fn now(&self) -> Duration {
-        Duration::from_nanos(REALTIME_START + self.now)
+        Duration::from_nanos(REALTIME_START + self.machine.now())
     }
 
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        self.process.read_some(address, buffer)
+        self.machine.process.read_some(address, buffer)
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> bool {
-        self.process.write(address, bytes).is_ok()
+        self.machine.process.write(address, bytes).is_ok()
     }
 
     fn stash(&mut self, bytes: &[u8]) -> Result<u64> {
@@ -45,22 +48,24 @@ impl Guest for Caller<'_> {
         if self.stash > STASH.end {
             return Err(Error::Limit("65,536 arguments to a script"));
         }
-        self.process.shared.write(address, bytes);
+        self.machine.process.shared.write(address, bytes);
         Ok(address)
     }
 
     fn call(&mut self, number: c_long, arguments: &[u64]) -> Result<i64> {
-        self.process.syscall(number, arguments)
+        self.machine.process.syscall(number, arguments)
     }
 }
 
 impl Machine {
     fn caller(&mut self) -> Caller<'_> {
-        Caller { now: self.now(), process: &mut self.process, stash: STASH.start }
+        Caller { machine: self, stash: STASH.start }
     }
 
     pub(super) fn call_in_view(&mut self, call: Call, footprint: Footprint) -> Result<Done> {
-        if let Some(done) = self.open_thread_file(call)? {
+        if self.names_process_file(call)
+            && let Some(done) = self.open_thread_file(call)?
+        {
             return Ok(done);
         }
         if self.is_beside_view(call) {
@@ -87,6 +92,16 @@ impl Machine {
             self.follow_copies(call)?;
         }
         Ok(done)
+    }
+
+    /// Whether a call opens a file of the kernel's own, and not a link from `/proc` to another.
+    fn names_process_file(&self, call: Call) -> bool {
+        let Some((address, _)) = table::opened_path(call) else { return false };
+        let path = self.read_string(address);
+        let is_link = |name: &[u8]| matches!(name, b"cwd" | b"root" | b"exe" | b"..");
+        (path.starts_with(b"/proc/") || path.starts_with(b"/sys/"))
+            && memchr::memmem::find(&path, b"/fd/").is_none()
+            && !path.split(|byte| *byte == b'/').any(is_link)
     }
 
     /// Whether a call moves bytes through a descriptor that is known to be no file of the view.

@@ -73,8 +73,8 @@ impl FileCalls {
         let request = Request { number: asked.orig_rax as c_long, arguments };
         view.catch_up(caller).map_err(refusal)?;
         let plan = match request.number {
-            // Its requests would go round the view. Programs fall back on ordinary calls.
-            libc::SYS_io_uring_setup => Plan::Returns(NOT_IMPLEMENTED),
+            // Their requests would go round the view. Programs fall back on ordinary calls.
+            libc::SYS_io_uring_setup | libc::SYS_io_setup => Plan::Returns(NOT_IMPLEMENTED),
             _ => view.enter(caller, request).map_err(refusal)?,
         };
         let after = match plan {
@@ -182,6 +182,10 @@ impl Caller {
 impl Guest for Caller {
     fn pid(&self) -> i32 {
         self.child.pid()
+    }
+
+    fn is_own_id(&self, id: u64) -> bool {
+        id == self.pid() as u64
     }
 
     fn now(&self) -> Duration {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use super::store::{copy_contents, copy_range, differences};
-use super::tree::{Node, Origin};
+use crate::files::store::{copy_contents, copy_range, differences};
+use crate::files::tree::{Node, Origin};
 
 /// How a private copy differs from its real file.
 pub struct Edit {
@@ -73,7 +73,7 @@ impl Edit {
     }
 
     fn additions(&self) -> io::Result<Vec<Range<u64>>> {
-        super::store::data_ranges(&self.copy, self.old_len)
+        crate::files::store::data_ranges(&self.copy, self.old_len)
     }
 
     pub fn apply(&self, real: &File) -> io::Result<()> {
