@@ -50,6 +50,7 @@ impl Subject {
         }
         if let Some(race) = races.into_iter().next() {
             self.unexcused_races.insert(race.kind());
+            self.machine.scratch.view.borrow().note_failure();
             execution.outcome = Outcome::DataRace(Box::new(race));
         }
         Ok(execution)
