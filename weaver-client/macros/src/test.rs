@@ -8,15 +8,16 @@ use crate::options;
 use crate::tokens::ungroup;
 
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
-    let options = options::expand(arguments)?;
+    let options = options::expand(arguments.clone())?;
     let item = venial::parse_item(ungroup(item))?;
     let Item::Function(mut function) = item else {
         return Err(Error::new_at_tokens(item, "`#[weaver::test]` goes on a function"));
     };
-    if let Some(keyword) = &function.qualifiers.tk_async {
-        let message = "a Weaver test cannot be `async`; build the runtime in its body and call \
-                       `block_on`, so that the runtime's threads are searched too";
-        return Err(Error::new_at_span(keyword.span(), message));
+    let is_async = function.qualifiers.tk_async.is_some();
+    if is_async && let Some(index) = function.attributes.iter().position(is_qualified_test) {
+        // `#[tokio::test]` and its like go first, and leave a function that builds the runtime.
+        let runtime = function.attributes.remove(index);
+        return Ok(quote!(#runtime #[::weaver::test(#arguments)] #function));
     }
     if !function.params.is_empty() {
         return Err(Error::new_at_tokens(&function.params, "a Weaver test takes no arguments"));
@@ -28,15 +29,19 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
         return Err(Error::new_at_tokens(twice, "remove this: `#[weaver::test]` makes the test"));
     }
 
+    function.attributes.retain(|attribute| !is_builtin_test(attribute));
+
     // The body keeps the function's name, which is what its frames show in a report.
     let attributes = test_attributes(&std::mem::take(&mut function.attributes));
     let visibility = function.vis_marker.take();
     let name = &function.name;
+    let body =
+        if is_async { quote!(|| ::weaver::asynchronous::block_on(#name())) } else { quote!(#name) };
     Ok(quote! {
         #attributes
         #visibility fn #name() {
             #function
-            ::weaver::check(#options, #name).assert_passed();
+            ::weaver::check(#options, #body).assert_passed();
         }
     })
 }
@@ -58,4 +63,19 @@ pub(crate) fn test_attributes(own: &[Attribute]) -> TokenStream {
 
 fn is_named(attribute: &Attribute, name: &str) -> bool {
     attribute.get_single_path_segment().is_some_and(|segment| segment == name)
+}
+
+fn path(attribute: &Attribute) -> String {
+    attribute.path.iter().map(ToString::to_string).collect()
+}
+
+fn is_qualified_test(attribute: &Attribute) -> bool {
+    path(attribute).ends_with("::test")
+}
+
+/// Whether it is `#[test]` as another macro writes it.
+fn is_builtin_test(attribute: &Attribute) -> bool {
+    let path = path(attribute);
+    let path = path.trim_start_matches(':');
+    is_qualified_test(attribute) && ["core::", "std::"].iter().any(|at| path.starts_with(at))
 }

@@ -1,6 +1,7 @@
 //! Checks a concurrent structure against its sequential behaviour, in generated scenarios.
 
 mod arguments;
+mod asynchronous;
 mod execution;
 mod generator;
 mod hunt;
@@ -12,6 +13,7 @@ mod scenario;
 use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::panic::Location;
+use std::rc::Rc;
 
 pub use arguments::{Arguments, generate};
 pub use reference::would_block;
@@ -82,11 +84,19 @@ impl<'a, T: Send + Sync, M: 'static> Linearizable<'a, T, Against<M>> {
         model: impl Fn(&mut M, A::Item) -> R + 'a,
     ) -> Self {
         let values = self.add(name, arguments, call);
-        self.operations.modelled.push(Box::new(move |state, index| {
+        self.add_model(values, model);
+        self
+    }
+
+    fn add_model<I: Clone + 'a, R: PartialEq + Debug + Send + 'static>(
+        &mut self,
+        values: Vec<I>,
+        model: impl Fn(&mut M, I) -> R + 'a,
+    ) {
+        self.operations.modelled.push(Rc::new(move |state, index| {
             let state = state.downcast_mut().expect("the model has the type that made it");
             Value::new(model(state, values[index].clone()))
         }));
-        self
     }
 }
 
@@ -115,7 +125,9 @@ impl<'a, T: Send + Sync, Reference> Linearizable<'a, T, Reference> {
         let real = move |state: &T, index: usize| {
             Value::new(call(state, session::unlogged(|| &own[index]).clone()))
         };
+        self.operations.originals.push(self.operations.real.len());
         self.operations.real.push(Box::new(real));
+        self.operations.cancelled.clear();
         values
     }
 
@@ -123,8 +135,10 @@ impl<'a, T: Send + Sync, Reference> Linearizable<'a, T, Reference> {
     /// same name never run at once.
     #[track_caller]
     pub fn on_thread(mut self, name: &str) -> Self {
-        let last = self.operations.signatures.last_mut();
-        last.expect("`on_thread` goes after the operation that it ties").owner = Some(name.into());
+        let last = self.operations.originals.last();
+        let last = *last.expect("`on_thread` goes after the operation that it ties");
+        let forms = &mut self.operations.signatures[last..];
+        forms.iter_mut().for_each(|form| form.owner = Some(name.into()));
         self
     }
 

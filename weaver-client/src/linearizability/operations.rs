@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt::{self, Debug};
+use std::rc::Rc;
 
 use super::scenario::{Call, Scenario, Signature};
 
@@ -38,7 +39,7 @@ impl Debug for Value {
 
 /// Calls an operation with the argument at an index.
 pub(super) type Real<'a, T> = Box<dyn Fn(&T, usize) -> Value + Sync + 'a>;
-type Modelled<'a> = Box<dyn Fn(&mut dyn Any, usize) -> Value + 'a>;
+type Modelled<'a> = Rc<dyn Fn(&mut dyn Any, usize) -> Value + 'a>;
 type NewModel<'a> = Box<dyn Fn() -> Box<dyn Any> + 'a>;
 
 /// The lists are indexed by operation.
@@ -48,12 +49,16 @@ pub(super) struct Operations<'a, T> {
     pub signatures: Vec<Signature>,
     pub real: Vec<Real<'a, T>>,
     pub modelled: Vec<Modelled<'a>>,
+    /// The operation that each is a cancelled form of, or else itself.
+    pub originals: Vec<usize>,
+    /// The cancelled forms of the last operation, until they are asked for.
+    pub cancelled: Vec<Real<'a, T>>,
 }
 
 impl<'a, T> Operations<'a, T> {
     pub fn new(new: Box<dyn Fn() -> T + 'a>, new_model: Option<NewModel<'a>>) -> Self {
-        let (signatures, real, modelled) = Default::default();
-        Operations { new, new_model, signatures, real, modelled }
+        let (signatures, real, modelled, originals, cancelled) = Default::default();
+        Operations { new, new_model, signatures, real, modelled, originals, cancelled }
     }
 
     pub fn call(&self, state: &T, call: Call) -> Value {

@@ -114,7 +114,9 @@ impl<T> Reference for Itself<'_, '_, T> {
                 crate::observe(format_args!("{MARK}{count:09}:{key}"));
             }
         }
-        Some(self.operations.call(state, *sequence.last()?))
+        let call = *sequence.last()?;
+        let operation = self.operations.originals[call.operation];
+        Some(self.operations.call(state, Call { operation, ..call }))
     }
 }
 

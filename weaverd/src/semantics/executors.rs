@@ -36,8 +36,10 @@ pub enum Hook {
     WakeMain,
     /// Make a tokio `Sleep`, alone or for a timeout.
     Timer,
-    /// Pause or advance tokio's clock.
+    /// Pause tokio's clock.
     PauseTime,
+    /// Advance the paused clock by the duration in its second and third arguments.
+    AdvanceTime,
     /// Run tasks in an executor whose order Weaver cannot vary.
     Unknown(&'static str),
 }
@@ -70,7 +72,7 @@ const ROLES: &[(&str, &str, &str, Role)] = &[
     ("arc_raw", "tokio::util::wake::wake", "", WAKE_MAIN),
     ("11new_timeout", "tokio::time::", "::Sleep::new_timeout", Role::Hook(Hook::Timer)),
     ("5pause", "tokio::time::clock::", "::pause", Role::Hook(Hook::PauseTime)),
-    ("7advance", "tokio::time::clock::", "::Clock::advance", Role::Hook(Hook::PauseTime)),
+    ("7advance", "tokio::time::clock::", "::Clock::advance", Role::Hook(Hook::AdvanceTime)),
     ("3run", "async_task::raw::", "::RawTask::run", Role::Hook(Hook::AsyncTaskRun)),
     ("8schedule", "async_task::raw", "::schedule", Role::Schedule),
     ("6Runner", "async_executor::Runner", "", Role::RunLoop),
@@ -96,6 +98,16 @@ const CRATES: [&str; 8] = [
     "monoio",
     "embassy_executor",
 ];
+
+/// Whether a crate is an executor or one of the parts that they are made of.
+pub fn is_executor_crate(name: &str) -> bool {
+    let parts = ["mio", "polling", "parking", "event_listener", "async_lock", "async_channel"];
+    let futures = ["core", "util", "task", "executor", "channel", "lite"];
+    match name.strip_prefix("futures_") {
+        Some(part) => futures.contains(&part),
+        None => CRATES.contains(&name) || parts.contains(&name),
+    }
+}
 
 const fn unknown(executor: &'static str) -> Role {
     Role::Hook(Hook::Unknown(executor))

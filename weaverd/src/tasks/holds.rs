@@ -57,18 +57,23 @@ pub enum Turn {
 }
 
 impl Holds {
-    pub fn turn_of(&self, task: TaskId, executor: Executor) -> Turn {
+    pub fn turn_of(&mut self, task: TaskId, executor: Executor) -> Turn {
         if self.requeues >= MOST_REQUEUES {
             return Turn::Due;
         }
-        let Some(hold) = self.held.get(&task) else { return Turn::Open };
-        let is_alone = self.fruitless > executor.batch() + self.held.len() as u32;
-        if is_alone || self.turns - hold.since >= u64::from(LONGEST_HOLD) {
-            Turn::Due
-        } else if self.turns < hold.until {
-            Turn::Held
-        } else {
-            Turn::Open
+        let turns = self.turns;
+        if self.fruitless > executor.batch() + self.held.len() as u32 {
+            // Nothing else can run. A task whose hold is over has not come, so it is elsewhere.
+            let was_held = self.held.contains_key(&task);
+            self.held.retain(|_, hold| turns < hold.until);
+            return if was_held { Turn::Due } else { Turn::Open };
+        }
+        match self.held.get(&task) {
+            Some(hold) if turns - hold.since >= u64::from(LONGEST_HOLD) => Turn::Due,
+            Some(hold) if turns < hold.until => Turn::Held,
+            // A task whose hold is over goes first, so that the rest keep their order.
+            None if self.held.values().any(|hold| turns >= hold.until) => Turn::Held,
+            _ => Turn::Open,
         }
     }
 
@@ -111,6 +116,7 @@ mod tests {
         holds.note_poll(TaskId(2));
         assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Held);
         holds.note_poll(TaskId(2));
+        assert_eq!(holds.turn_of(TaskId(2), Executor::Tokio), Turn::Held);
         assert_eq!(holds.turn_of(SLOW, Executor::Tokio), Turn::Open);
         holds.hold(SLOW, 2);
         let mut requeues = 0;

@@ -73,6 +73,8 @@ pub struct Tasks {
     all: Vec<Task>,
     by_address: FxHashMap<(u64, u64), TaskId>,
     polls: Vec<Poll>,
+    /// Each task that was chosen to be held back, and after how many steps.
+    pub(crate) held: Vec<(u64, TaskId)>,
     pub(crate) holds: Holds,
     pub(crate) branches: Branches,
     pub(crate) timers: Timers,
@@ -102,9 +104,23 @@ impl Tasks {
         self.polls[..started].iter().rfind(covers).map(|poll| poll.task)
     }
 
+    /// Whether `thread` is in a poll: of `task`, or with `None` of any.
+    pub fn is_polling(&self, thread: ThreadId, task: Option<TaskId>) -> bool {
+        let is_it = |poll: &&Poll| poll.thread == thread && task.is_none_or(|it| it == poll.task);
+        self.polls.iter().rfind(is_it).is_some_and(|poll| poll.steps.end == u64::MAX)
+    }
+
     /// Why the execution was ended as one that would never finish, if it was.
     pub fn stuck(&self) -> Option<&Stuck> {
         self.watch.verdict.as_ref()
+    }
+
+    /// Changes the numbers of the steps, for a trace that keeps only some.
+    pub(crate) fn renumber_steps(&mut self, number: impl Fn(u64) -> u64) {
+        let ends =
+            self.polls.iter_mut().flat_map(|poll| [&mut poll.steps.start, &mut poll.steps.end]);
+        let steps = ends.chain(self.held.iter_mut().map(|(step, _)| step));
+        steps.filter(|step| **step != u64::MAX).for_each(|step| *step = number(*step));
     }
 
     /// The unfinished task at `address` that `function` polls, which may be a new one.

@@ -15,6 +15,8 @@ const LEAST_PERIOD: u64 = 500_000;
 /// How many of a search's fruitless waits a round stands for. The limit is then ten times the
 /// timeouts of any execution that has finished, and at least a thousand.
 const WAITS_IN_A_ROUND: u64 = 2000;
+/// How many rounds are searched step by step.
+const SEARCHED_ROUNDS: u64 = 20;
 /// The limits where no execution has finished.
 const MOST_ROUNDS: u64 = 12_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -67,6 +69,11 @@ impl Watch {
         self.since_progress.rounds += u64::from(has_waited);
         self.since_interest.rounds += u64::from(has_waited);
         has_waited
+    }
+
+    /// Whether tickers that nobody listens to have run for so long that their steps teach nothing.
+    pub fn is_dull(&self) -> bool {
+        self.since_interest.rounds > SEARCHED_ROUNDS
     }
 
     /// Whether patience has run out. `patience` is set once another execution has finished.

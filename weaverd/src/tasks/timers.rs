@@ -32,6 +32,10 @@ pub struct Timers {
     pub repeats: bool,
     /// Whether they follow a paused clock, on which no stall has any effect.
     pub paused: bool,
+    /// Whether work was held up to make one fire.
+    pub were_hastened: bool,
+    /// How far that clock has jumped.
+    pub skipped: u64,
     /// When every timer that is not a ticker's will have fired.
     pub horizon: u64,
 }
@@ -55,6 +59,10 @@ impl Timers {
             self.deadlines.pop_first();
         }
         self.deadlines.insert(deadline);
+    }
+
+    pub fn any(&self) -> bool {
+        !self.sites.is_empty()
     }
 
     /// The stalls of at most `budget` that pass a deadline: the last within reach, then the first.

@@ -4,6 +4,7 @@
 
 mod polls;
 mod requeue;
+mod tickers;
 mod timers;
 
 use rustc_hash::FxHashMap;
@@ -48,6 +49,12 @@ pub(crate) struct Hooked {
     tasks: Tasks,
     /// Each thread's are in order, the innermost last.
     calls: Vec<Call>,
+    /// Whether some thread is muted because only tickers run.
+    mutes_tickers: bool,
+    /// The threads that run blocking tasks, as a runtime's workers do.
+    workers: Vec<ThreadId>,
+    /// The choice points at which a worker came to a task: each one's index, and that of its poll.
+    workers_points: Vec<(usize, usize)>,
 }
 
 /// What has been learnt of each function that polls tasks. It holds for every execution.
@@ -57,6 +64,12 @@ impl Machine {
     /// The async tasks of this execution.
     pub fn tasks(&self) -> &Tasks {
         &self.state.hooked.tasks
+    }
+
+    /// Whether the program links an async executor that Weaver has hooks in.
+    pub fn has_executor(&self) -> bool {
+        let has_hooks = |program: &Loaded| !program.image.executors().hooks.is_empty();
+        self.state.loaded.first().is_some_and(has_hooks)
     }
 
     /// Carries out a system call of native code. Hooks are only in translated code, so a program
@@ -69,8 +82,7 @@ impl Machine {
             true => !self.is_harness(id),
             false => number == libc::SYS_rt_sigaction,
         };
-        let has_hooks = |program: &Loaded| !program.image.executors().hooks.is_empty();
-        self.state.translated |= has_begun && self.state.loaded.first().is_some_and(has_hooks);
+        self.state.translated |= has_begun && self.has_executor();
         Ok(halt)
     }
 
@@ -89,7 +101,7 @@ impl Machine {
             return Ok(Some(halt));
         }
         self.leave_calls(id);
-        let now = self.now();
+        let now = self.task_time();
         match hook {
             Hook::TokioPoll | Hook::AsyncTaskRun | Hook::PoolPoll { .. } => {
                 return self.task_comes_up(id, module, hook);
@@ -98,8 +110,12 @@ impl Machine {
             Hook::PoolRun => self.await_return(id, Purpose::Pool)?,
             Hook::Select => self.select(id)?,
             Hook::Defer => self.defer(id),
-            Hook::WakeMain => self.state.hooked.tasks.watch.note_interest(now),
+            Hook::WakeMain => {
+                self.state.hooked.tasks.watch.note_interest(now);
+                self.mute_tickers(None);
+            }
             Hook::PauseTime => self.state.hooked.tasks.timers.paused = true,
+            Hook::AdvanceTime => self.paused_time_jumps(id),
             Hook::Unknown(executor) => self.note_unvaried(&format!("the tasks of {executor}")),
         }
         Ok(None)
@@ -115,12 +131,14 @@ impl Machine {
     /// Adds what the end of an execution shows to its trace.
     pub(super) fn conclude_tasks(&self, trace: &mut Trace) {
         trace.gaps.extend(self.timers_out_of_reach());
+        self.drop_idle_points(trace);
     }
 
     /// A program may do all its work on one thread, so its search starts at the first choice.
     fn start_of_search(&self, hook: Hook) -> Option<Halt> {
+        use Hook::*;
         let has_choice =
-            !matches!(hook, Hook::WakeMain | Hook::PauseTime | Hook::Defer | Hook::PoolPoll { .. });
+            matches!(hook, TokioPoll | AsyncTaskRun | PoolRun | Select | Timer | Unknown(_));
         match self.state.phase {
             Phase::Outside if has_choice && self.state.whole_program => Some(Halt::Spawn),
             Phase::Preparing { until_race: false } if has_choice => Some(Halt::Start),
@@ -140,7 +158,8 @@ impl Machine {
 
     fn select(&mut self, id: ThreadId) -> Result<()> {
         let branches = self.registers(id).rdi as u32;
-        if !self.varies_tasks() || !(2..MOST_BRANCHES).contains(&branches) {
+        let is_varied = self.varies_tasks() && !self.state.hooked.mutes_tickers;
+        if !is_varied || !(2..MOST_BRANCHES).contains(&branches) {
             return Ok(());
         }
         let choice = self.choose(id, ChoiceKind::Branch, branches);

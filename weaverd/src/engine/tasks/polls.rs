@@ -1,14 +1,22 @@
 //! Decides whether a task whose turn has come is polled or held back.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::requeue::{Candidate, Requeue};
 use super::{Call, Purpose};
 use crate::engine::run::{Flow, Halt};
-use crate::engine::{Machine, Outcome};
+use crate::engine::{Machine, Outcome, Result};
 use crate::process::Loaded;
-use crate::schedule::{Choice, ChoiceKind, ThreadId};
+use crate::schedule::{Choice, ChoiceKind, ThreadId, Trace};
 use crate::semantics::executors::Hook;
 use crate::tasks::{Executor, HOLDS, TaskId, Turn};
 use crate::translate::Position;
+
+/// How many tasks, and polls of each, are ranked apart from the rest.
+const DISTINCT_TASKS: u32 = 5;
+const DISTINCT_POLLS: u64 = 5;
 
 const SAMPLED: &str = "async tasks are polled in many orders, but not in all";
 
@@ -17,31 +25,36 @@ impl Machine {
         let Some(candidate) = self.candidate(id, module, hook) else { return Ok(None) };
         let Candidate { executor, address, function } = candidate;
         let task = self.state.hooked.tasks.identify(executor, address, function);
-        if self.varies_tasks() {
+        if self.varies_tasks() && !self.state.hooked.mutes_tickers {
             match self.way_to_requeue(id, module, hook, task) {
                 Ok(requeue) if self.is_held(id, task)? => return self.requeue(id, requeue),
                 Ok(_) => {}
                 Err(tasks) => self.note_unvaried(tasks),
             }
         }
+        if self.is_stuck(task) {
+            return Ok(Some(Halt::Ended(Outcome::Livelock)));
+        }
+        self.mute_tickers(Some(id).filter(|_| executor == Executor::Tokio));
         let poll = self.state.hooked.tasks.start_poll(task, id, self.recorder.steps);
         self.await_call(id, hook, Purpose::Poll(task, poll))?;
-        Ok(self.is_stuck(task).then_some(Halt::Ended(Outcome::Livelock)))
+        Ok(None)
     }
 
     pub(super) fn poll_ended(&mut self, id: ThreadId, task: TaskId, poll: usize) {
-        let (finished, now) = (self.has_finished(id, task), self.now());
+        let (finished, now) = (self.has_finished(id, task), self.task_time());
         let tasks = &mut self.state.hooked.tasks;
         tasks.end_poll(task, poll, self.recorder.steps, finished);
         if finished {
             tasks.watch.note_progress(now);
+            self.mute_tickers(None);
         }
     }
 
     /// tokio keeps a task that yields out of its queue until a whole batch of others has run. It may
     /// as well come straight back, and then it can overtake a held task without that wait.
     pub(super) fn defer(&mut self, id: ThreadId) {
-        if !self.varies_tasks() {
+        if !self.varies_tasks() || self.state.hooked.mutes_tickers {
             return;
         }
         let Some(Purpose::Poll(task, _)) = self.innermost_call(id) else {
@@ -59,8 +72,9 @@ impl Machine {
         self.place(id, waker.wake_by_ref, Position::Instruction);
     }
 
-    fn is_held(&mut self, id: ThreadId, task: TaskId) -> crate::engine::Result<bool> {
-        match self.tasks().holds.turn_of(task, self.tasks().get(task).executor) {
+    fn is_held(&mut self, id: ThreadId, task: TaskId) -> Result<bool> {
+        let executor = self.tasks().get(task).executor;
+        match self.state.hooked.tasks.holds.turn_of(task, executor) {
             Turn::Held => return Ok(true),
             Turn::Due => return Ok(false),
             Turn::Open => {}
@@ -70,9 +84,11 @@ impl Machine {
         }
         let stalls = self.useful_stalls();
         let choice = self.choose(id, ChoiceKind::Poll, (1 + HOLDS.len() + stalls.len()) as u32);
+        self.describe_point(id, task);
         let Some(index) = (choice.alternative as usize).checked_sub(1) else { return Ok(false) };
         let polls = HOLDS.get(index).copied().unwrap_or(HOLDS[0]);
         self.state.hooked.tasks.holds.hold(task, polls);
+        self.state.hooked.tasks.held.push((self.recorder.steps, task));
         match index.checked_sub(HOLDS.len()) {
             Some(stall) => self.stall(choice, stalls[stall], &format!("holds {task} back for"))?,
             None => {
@@ -85,6 +101,33 @@ impl Machine {
             }
         }
         Ok(true)
+    }
+
+    /// Helps strategies to rank the choice point just passed, at which a thread came to `task`.
+    fn describe_point(&mut self, id: ThreadId, task: TaskId) {
+        let (hooked, points) = (&mut self.state.hooked, &mut self.recorder.trace.choice_points);
+        if hooked.workers.contains(&id) {
+            hooked.workers_points.push((points.len() - 1, hooked.tasks.polls().len()));
+        } else if let Some(point) = points.last_mut() {
+            // With no threads to race, it pays to try each of the first few `.await`s in turn.
+            let place =
+                (task.0.min(DISTINCT_TASKS), hooked.tasks.get(task).polls.min(DISTINCT_POLLS));
+            point.context = FxBuildHasher.hash_one((point.context, place));
+        }
+    }
+
+    /// Drops a worker's choice points after which no other task was polled. Holding a task there
+    /// only lets other threads get ahead, as a preemption does.
+    pub(super) fn drop_idle_points(&self, trace: &mut Trace) {
+        let polls = self.tasks().polls();
+        let other =
+            polls.iter().rposition(|poll| Some(poll.task) != polls.last().map(|it| it.task));
+        let points = self.state.hooked.workers_points.iter().rev();
+        for (point, _) in points.take_while(|(_, poll)| other.is_none_or(|other| *poll > other)) {
+            if trace.choice_points.get(*point).is_some_and(|it| it.taken.alternative == 0) {
+                trace.choice_points.remove(*point);
+            }
+        }
     }
 
     fn remark_on_order(&mut self, choice: Choice, task: TaskId, event: String) {
@@ -115,45 +158,12 @@ impl Machine {
     }
 
     /// Awaits the return of the call that `hook` is at, or of the function that it starts.
-    pub(super) fn await_call(
-        &mut self,
-        id: ThreadId,
-        hook: Hook,
-        purpose: Purpose,
-    ) -> crate::engine::Result<()> {
+    pub(super) fn await_call(&mut self, id: ThreadId, hook: Hook, purpose: Purpose) -> Result<()> {
         let Hook::PoolPoll { len, .. } = hook else { return self.await_return(id, purpose) };
         let registers = self.registers(id);
         self.await_return_to(
             registers.rip + len,
             Call { thread: id, stack: registers.rsp, purpose },
         )
-    }
-
-    /// Notes a poll, and says whether only tickers have run for so long that nothing else will.
-    fn is_stuck(&mut self, task: TaskId) -> bool {
-        let (now, tasks) = (self.now(), &mut self.state.hooked.tasks);
-        let (polled, horizon) = (tasks.get(task).clone(), tasks.timers.horizon);
-        if !tasks.watch.note_poll(&polled, now, horizon) {
-            return false;
-        }
-        if self.is_awaited(task) {
-            self.state.hooked.tasks.watch.note_interest(now);
-        }
-        let Some(stuck) = self.tasks().watch.has_run_out(now, self.patience) else { return false };
-        let polls_tasks = |id| self.tasks().polls().iter().any(|poll| poll.thread == id);
-        let may_yet_act = self.state.world.live().any(|(id, thread)| {
-            let is_polling = stuck.others_finished && thread.progress.sleeps_in_a_loop();
-            thread.deadline.is_some() && !is_polling && !polls_tasks(id)
-        });
-        if may_yet_act || self.awaits_outside() {
-            self.state.hooked.tasks.watch.note_progress(now);
-            return false;
-        }
-        if let Some(patience) = self.patience {
-            // A schedule keeps its patience only if the execution has outwaited it.
-            self.state.world.waits = self.state.world.waits.max(patience + 1);
-        }
-        self.state.hooked.tasks.watch.verdict = Some(stuck);
-        true
     }
 }

@@ -104,6 +104,9 @@ impl Machine {
         let vtable = self.task_kinds[&function].vtable;
         let has_owner = executor == Executor::Tokio && module.image.executors().tokio_has_owners;
         let is_blocking = has_owner && vtable != 0 && self.word(address + vtable + 8) == 0;
+        if is_blocking && !self.state.hooked.workers.contains(&id) {
+            self.state.hooked.workers.push(id);
+        }
         (!is_blocking).then_some(Candidate { executor, address, function })
     }
 
@@ -238,8 +241,8 @@ impl Machine {
         let is_among = |set: &FxHashSet<u64>, at: u64| set.contains(&at.wrapping_sub(module.bias));
         let schedule = functions.into_iter().find(|at| is_among(&executors.schedules, *at));
         if executor == Executor::AsyncTask {
-            // Its first state is the only small number in a header, apart from one flag.
-            let is_state = |word: &u64| (1 << 8..async_task::MOST).contains(word);
+            // That of a queued task is the first small odd number in its header.
+            let is_state = |word: &u64| *word < async_task::MOST && word & 0b111 == 1;
             let state = 8 * header.iter().position(is_state)? as u64;
             let mut reached = self.references(module, poll, 2).into_iter();
             let is_known = reached.any(|at| is_among(&executors.of_async_executor, at));

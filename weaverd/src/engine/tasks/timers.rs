@@ -23,11 +23,15 @@ impl Machine {
         else {
             return Ok(None);
         };
-        let stalls = if self.varies_tasks() { self.useful_stalls() } else { Vec::new() };
+        let stalls = if self.varies_tasks() && !self.state.hooked.mutes_tickers {
+            self.useful_stalls()
+        } else {
+            Vec::new()
+        };
         // `#[track_caller]` adds an argument, in the versions that have it.
         let location = Some(registers.r8).filter(|location| module.is_constant(*location));
         let site = location.unwrap_or(self.context(id).pace.callers.into());
-        let now = self.now();
+        let now = self.task_time();
         self.state.hooked.tasks.timers.set(site, now, deadline);
         if !stalls.is_empty() {
             let choice = self.choose(id, ChoiceKind::Poll, 1 + stalls.len() as u32);
@@ -36,6 +40,19 @@ impl Machine {
             }
         }
         Ok(None)
+    }
+
+    pub(super) fn paused_time_jumps(&mut self, id: ThreadId) {
+        let registers = self.registers(id);
+        let jump =
+            registers.rsi.saturating_mul(SECOND).saturating_add((registers.rdx as u32).into());
+        let timers = &mut self.state.hooked.tasks.timers;
+        (timers.paused, timers.skipped) = (true, timers.skipped.saturating_add(jump));
+    }
+
+    /// The time as tasks see it, which is ahead of the virtual clock once paused time has jumped.
+    pub(super) fn task_time(&self) -> u64 {
+        self.now().saturating_add(self.tasks().timers.skipped)
     }
 
     /// The stalls that may make some timer fire.
@@ -54,6 +71,7 @@ impl Machine {
             "Work can be that slow on a busy machine, and timers then fire first. \
              `--stall` sets the limit.",
         );
+        self.state.hooked.tasks.timers.were_hastened = true;
         self.state.world.stalled += nanos;
         self.advance_clock(self.now() + nanos)
     }

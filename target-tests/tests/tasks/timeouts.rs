@@ -1,0 +1,38 @@
+//! Timeouts fire early within `--stall`, and only within it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use weaver::RunResult;
+
+use crate::{assert_report, budget, on_one_thread};
+
+fn awaits_reached(stall: &str) -> RunResult {
+    weaver::check(budget(100).stall(stall), || {
+        let reached = Cell::new(0);
+        on_one_thread(async {
+            let work = async {
+                for _ in 0..3 {
+                    sleep(Duration::from_millis(2)).await;
+                    reached.set(reached.get() + 1);
+                }
+            };
+            let _ = timeout(Duration::from_secs(5), work).await;
+        });
+        weaver::observe(reached.get());
+    })
+}
+
+#[test]
+fn a_long_stall_lands_a_timeout_at_each_await() {
+    let result = awaits_reached("10s");
+    assert!(result.outcomes().is_superset(&["1", "2", "3"].into()), "{:?}", result.outcomes());
+}
+
+#[test]
+fn a_pass_names_the_timeout_that_never_fired() {
+    let result = awaits_reached("50ms");
+    assert_eq!(result.outcomes(), ["3"].into());
+    assert_report(&result, "pass", &["the timeout of 5s at", "timeouts.rs:"]);
+}
