@@ -11,6 +11,8 @@ mod manual {
     mod testing {}
     #[doc = include_str!("../../docs/linearizability.md")]
     mod linearizability {}
+    #[doc = include_str!("../../docs/async.md")]
+    mod asynchronous {}
     #[doc = include_str!("../../docs/positions.md")]
     mod positions {}
     #[doc = include_str!("../../docs/breakpoints.md")]

@@ -5,6 +5,8 @@
 //! `cargo test`, given the `weaverd` command.
 #![allow(clippy::question_mark, reason = "nanoserde's derived code trips it")]
 
+#[doc(hidden)]
+pub mod asynchronous;
 mod check;
 mod directed;
 #[cfg(feature = "fixture")]

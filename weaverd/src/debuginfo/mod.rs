@@ -5,10 +5,12 @@
 
 mod accesses;
 mod atomics;
+pub mod awaits;
 mod die;
 mod expression;
 mod file;
 mod frames;
+mod futures;
 mod names;
 mod naming;
 mod operand;

@@ -65,6 +65,10 @@ impl Type {
         Type { unit: die.owner(), offset: die.entry().offset() }
     }
 
+    pub(super) fn die(self) -> Option<Die> {
+        Die::at(self.unit, self.offset)
+    }
+
     /// Its layout, seen through typedefs and qualifiers.
     pub fn layout(self) -> &'static Layout {
         static LAYOUTS: Mutex<BTreeMap<(usize, usize), &Layout>> = Mutex::new(BTreeMap::new());

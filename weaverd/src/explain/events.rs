@@ -39,8 +39,8 @@ fn event(thread: ThreadId, kind: EventKind, text: String, calls: &Calls) -> Even
 }
 
 impl Narrator<'_> {
-    /// The events up to the panic, or the end.
-    pub fn events(&mut self) -> Vec<Event> {
+    /// The events up to the panic, or the end, each with its step.
+    pub fn events(&mut self) -> Vec<(usize, Event)> {
         let end =
             self.panic.map_or(usize::MAX, |at| self.decisive.iter().fold(at, |a, b| a.max(*b)));
         // Sorted by step, and at one step in the order: gap, preemption, delay or choice, the step itself.
@@ -121,7 +121,7 @@ impl Narrator<'_> {
             ));
         }
         events.sort_by_key(|(at, order, _)| (*at, *order));
-        events.into_iter().map(|(.., event)| event).collect()
+        events.into_iter().map(|(at, _, event)| (at, event)).collect()
     }
 
     fn action(

@@ -18,6 +18,7 @@ mod replays;
 mod select;
 mod shrink;
 mod story;
+mod tasks;
 mod thinning;
 mod trials;
 mod verdict;

@@ -58,6 +58,7 @@ pub fn tell(
         _ => {}
     }
 
+    let polls = super::tasks::Polls::of(subject, &run.execution, |count| run.index_of(count))?;
     let reversed =
         cause.map(|cause| inspector.examine(subject, &cause.passing, &in_passing, false));
     let mut reversed = reversed.transpose()?.unwrap_or_default();
@@ -69,6 +70,7 @@ pub fn tell(
         examined.open_locks();
         reversed.open_locks();
     }
+    polls.fold([&mut examined, &mut reversed], cause.map(cause_steps).unwrap_or_default().into());
     let machine = subject.machine();
     let names = thread_names(machine);
     threads.splice(..names.len().min(threads.len()), names);
@@ -84,7 +86,7 @@ pub fn tell(
     let panic = fatal_panic_step(&examined, finding);
     let (selection, pending) = (&selection, cause.and_then(|cause| pending(cause, &reversed)));
     let (inspector, examined) = (&mut inspector, &examined);
-    finding.events = Narrator {
+    let events = Narrator {
         inspector,
         run,
         examined,
@@ -112,8 +114,10 @@ pub fn tell(
             finding.message = Some(message(&panics));
         }
     }
+    finding.events = polls.weave(events, &mut threads);
     finding.threads = threads;
     ending(machine, &run.execution.outcome, inspector, &unopened, free, finding);
+    super::tasks::tell(machine, finding);
     Ok(panic)
 }
 

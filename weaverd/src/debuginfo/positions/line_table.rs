@@ -87,7 +87,7 @@ pub(super) fn files(unit: &'static CompileUnit) -> Vec<PathBuf> {
 }
 
 /// The whole path of one of a unit's files, with no `..` in it.
-pub(super) fn path(unit: &'static CompileUnit, index: u64) -> Option<PathBuf> {
+pub(crate) fn path(unit: &'static CompileUnit, index: u64) -> Option<PathBuf> {
     let unit = unit.lines()?;
     let header = unit.unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
@@ -114,7 +114,7 @@ pub(super) fn normalized(path: &Path) -> PathBuf {
 }
 
 /// An attribute that names one of its unit's files.
-pub(super) fn file_index(die: &Die, name: gimli::DwAt) -> Option<u64> {
+pub(crate) fn file_index(die: &Die, name: gimli::DwAt) -> Option<u64> {
     match die.attr(name)? {
         gimli::AttributeValue::FileIndex(index) => Some(index),
         other => other.udata_value(),

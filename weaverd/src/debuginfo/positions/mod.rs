@@ -9,7 +9,7 @@ mod callee;
 mod catalog;
 mod error;
 mod flow;
-mod line_table;
+pub(super) mod line_table;
 mod lookup;
 mod matching;
 mod name;
