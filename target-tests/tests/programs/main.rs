@@ -3,6 +3,7 @@
 mod awkward;
 mod hazards;
 mod pairs;
+mod reference;
 
 use target_tests::program::Program;
 

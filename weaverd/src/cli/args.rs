@@ -170,6 +170,9 @@ pub(super) struct SearchFlags {
     /// Excuse the data races that this file lists, in ThreadSanitizer's format
     #[arg(long, value_name = "FILE", env = "WEAVER_SUPPRESSIONS")]
     pub suppressions: Option<PathBuf>,
+    /// Take no short cut: stop at an int3 for each decision, and fork for each execution
+    #[arg(long, env = "WEAVER_REFERENCE", value_parser = FalseyValueParser::new())]
+    pub reference: bool,
     /// Add each failing schedule to the regression file, whose schedules run first from then on
     #[arg(long, env = "WEAVER_SAVE", value_parser = FalseyValueParser::new())]
     pub save: bool,

@@ -93,7 +93,18 @@ impl Job {
         let (libtest, whole_program) = (self.libtest, self.whole_program);
         let suppressions = self.suppressions();
         let files = Default::default();
-        Launch { program, args, env, directory, seed, libtest, whole_program, suppressions, files }
+        Launch {
+            reference: self.flags.reference,
+            program,
+            args,
+            env,
+            directory,
+            seed,
+            libtest,
+            whole_program,
+            suppressions,
+            files,
+        }
     }
 
     fn suppressions(&self) -> Option<PathBuf> {

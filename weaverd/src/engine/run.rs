@@ -181,9 +181,10 @@ impl Machine {
             translate::Subject { process: &mut self.process, modules: &self.state.loaded };
         let position = self.state.positions[id.index()];
         let at = if native { pc } else { self.translator.entry(&mut subject, pc, position)? };
+        let is_reference = self.process.is_reference;
         let control = self.process.shared.control_mut();
         control.futex_waiters = self.state.world.futex_waiters() as u64;
-        control.signals_pending = self.state.world.signals.any_pending();
+        control.leaves_calls = self.state.world.signals.any_pending() || is_reference;
         self.process.resume(id.index(), at, native)
     }
 

@@ -42,6 +42,8 @@ pub struct Launch {
     pub libtest: bool,
     /// Whether to pause at its first spawn, to search from there to its exit.
     pub whole_program: bool,
+    /// Whether to take no short cut: each stop is an `int3`, and each execution a fresh fork.
+    pub reference: bool,
     /// The file of data races to excuse, as an absolute path.
     pub suppressions: Option<PathBuf>,
     /// What its jobs share of their files.
@@ -109,6 +111,7 @@ impl Subject {
         random::fill(launch.seed, ThreadId(0), 0, &mut random);
         let (mut process, loaded) = Process::launch(&mut command, image, random)?;
 
+        process.is_reference = launch.reference;
         let pid = process.tracee().pid() as u64;
         let (control, main) = process.shared.control_and_context(0);
         calls::flags_of_calls(&mut control.calls);
@@ -160,7 +163,13 @@ impl Subject {
     /// Starts over with the program that a wrapper, such as `env`, executes.
     fn replace(&mut self, replacement: Launch) -> Result<()> {
         let (seed, suppressions) = (self.launch.seed, self.launch.suppressions.clone());
-        let launch = Launch { seed, suppressions, whole_program: true, ..replacement };
+        let launch = Launch {
+            seed,
+            suppressions,
+            reference: self.launch.reference,
+            whole_program: true,
+            ..replacement
+        };
         // The new subject takes over this thread's core.
         self.pinned = None;
         *self = Subject { time_limit: self.time_limit, ..Subject::launch(&launch)? };

@@ -98,6 +98,7 @@ impl Process {
             origin: None,
             pages: Default::default(),
             tainted: false,
+            is_reference: false,
             children: Default::default(),
             arrived: Vec::new(),
             watchdog: Watchdog::start(),

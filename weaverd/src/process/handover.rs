@@ -57,7 +57,7 @@ impl Process {
         debug_assert!(self.parked == Parked::InAgent);
         self.handover.traps = self.handover.traps.saturating_sub(1);
         let needs_ptrace = native || self.children.any() || !self.shared.control().sets_fs_base;
-        let yields = !needs_ptrace && self.handover.traps == 0;
+        let yields = !needs_ptrace && !self.is_reference && self.handover.traps == 0;
         if !yields {
             self.halt()?;
         }
@@ -99,7 +99,7 @@ impl Process {
         }
         self.parked = Parked::Elsewhere;
         // This is how weaverd knows that the agent has left a call to it.
-        self.shared.control_mut().signals_pending = true;
+        self.shared.control_mut().leaves_calls = true;
         Ok(Stop::Agent(reason::SYSCALL))
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 use object::read::elf::{Dyn, ProgramHeader};
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, elf};
+use object::{Architecture, Object, ObjectSection, elf};
 
 use crate::address::Module;
 use crate::error::{Error, Result};

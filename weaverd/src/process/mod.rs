@@ -74,6 +74,8 @@ pub struct Process {
     pages: Pages,
     /// Whether it has changed in a way that only a fresh fork undoes.
     pub tainted: bool,
+    /// Whether it takes no short cut: no rewind, no yielding, and no call that the agent answers.
+    pub is_reference: bool,
     pub children: Children,
     /// Signals that the kernel sent it and that the model has yet to take over.
     pub arrived: Vec<SignalInfo>,

@@ -106,7 +106,10 @@ impl Process {
     pub fn can_rewind_to(&self, zygote: &Rc<Zygote>) -> bool {
         let same = self.origin.as_ref().is_some_and(|origin| Rc::ptr_eq(origin, zygote));
         // Some sandboxes count no faults, and the agent could then not notice a new dirty page.
-        same && !self.tainted && !self.pages.overflowed && self.shared.control().faults != 0
+        same && !self.is_reference
+            && !self.tainted
+            && !self.pages.overflowed
+            && self.shared.control().faults != 0
     }
 
     /// Takes from the agent the range of the heap in which it has made freed blocks inaccessible.

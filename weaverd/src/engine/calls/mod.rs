@@ -75,7 +75,7 @@ impl Machine {
     pub(super) fn syscall(&mut self, thread: ThreadId) -> Flow {
         let call = self.call_of(thread);
         self.place(thread, self.registers(thread).rip, Position::Returning);
-        let agent_tried = self.state.translated && !self.process.shared.control().signals_pending;
+        let agent_tried = self.state.translated && !self.process.shared.control().leaves_calls;
         let quick =
             if agent_tried { Ok(None) } else { self.process.answer_quickly(thread.index()) };
         let done = match quick {

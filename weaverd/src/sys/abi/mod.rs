@@ -181,8 +181,8 @@ pub struct Control {
     pub logs_notes: bool,
     /// Whether [`command::RESUME`] first restores the dirty pages.
     pub rewind: bool,
-    /// Whether a signal waits for some thread to unblock it.
-    pub signals_pending: bool,
+    /// Whether the agent leaves even quick calls to weaverd, as while a signal is pending.
+    pub leaves_calls: bool,
     /// Set by weaverd with each command, and cleared by the agent when it has stopped again.
     pub agents_turn: bool,
     /// Whether the agent may wait for its turn by yielding.

@@ -124,7 +124,7 @@ extern "C" fn stopped() {
                 out(reg) thread.attributes.gs_base, options(nostack));
         }
     }
-    if control.reason != reason::SYSCALL || control.signals_pending {
+    if control.reason != reason::SYSCALL || control.leaves_calls {
         return;
     }
     let Some(result) = quick_calls::answer(control, thread, &mut OwnMemory) else { return };
