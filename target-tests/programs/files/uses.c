@@ -1,7 +1,10 @@
 /* Ways of using files, each after a race. The first argument names one. */
 #include "../subject.h"
 
+#include <linux/openat2.h>
 #include <sys/inotify.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -20,6 +23,47 @@ static long size_of(const char *path) {
     struct stat status;
     CHECK(stat(path, &status) == 0);
     return status.st_size;
+}
+
+static struct sockaddr_un address = {AF_UNIX, "new/socket"};
+
+static void speak(void) {
+    int client = socket(AF_UNIX, SOCK_STREAM, 0);
+    struct sockaddr_un peer;
+    socklen_t size = sizeof peer;
+    CHECK(connect(client, (void *)&address, sizeof address) == 0);
+    CHECK(getpeername(client, (void *)&peer, &size) == 0 && !strcmp(peer.sun_path, address.sun_path));
+    put("new/fifo", 0, "x");
+}
+
+static void hear(void) {
+    char byte;
+    CHECK(read(open("new/fifo", O_RDONLY), &byte, 1) == 1);
+}
+
+static int open_beneath(int folder, const char *path) {
+    struct open_how how = {O_WRONLY | O_CREAT, 0644, RESOLVE_BENEATH};
+    return syscall(SYS_openat2, folder, path, &how, sizeof how);
+}
+
+/* The ways to a file that are not a plain path. */
+static void take_side_doors(int early) {
+    char path[4096], text[4096] = "";
+    CHECK(mkdir("new", 0755) == 0 && mkfifo("new/fifo", 0600) == 0);
+    int server = socket(AF_UNIX, SOCK_STREAM, 0), folder = open("new", O_PATH);
+    CHECK(bind(server, (void *)&address, sizeof address) == 0 && listen(server, 1) == 0);
+    race(speak, hear);
+    CHECK(open_beneath(folder, "../escaped") == -1 && errno == EXDEV && open_beneath(folder, "inside") >= 0);
+    sprintf(path, "/dev/fd/%d", open("new", O_TMPFILE | O_WRONLY, 0600));
+    CHECK(linkat(AT_FDCWD, path, folder, "named", AT_SYMLINK_FOLLOW) == 0);
+    sprintf(path, "/proc/%d/fd/%d", getpid(), early);
+    CHECK(size_of("data") == 4);
+    put(path, O_TRUNC, "longer\n");
+    CHECK(rename("data", "new/data") == 0 && readlink(path, text, sizeof text) > 0 && strstr(text, "/new/data"));
+    sprintf(path, "%s/alias", getenv("TMPDIR") ?: "new");
+    CHECK(link("other", path) == 0 && size_of("other") == 4);
+    put(path, O_TRUNC, "longer\n");
+    CHECK(size_of("other") == 7 && unlink(path) == 0);
 }
 
 int main(int argc, char **argv) {
@@ -49,6 +93,14 @@ int main(int argc, char **argv) {
             sprintf(text, "file-%d", index % atoi(argv[2]));
             CHECK(index < atoi(argv[2]) ? close(creat(text, 0644)) == 0 : unlink(text) == 0);
         }
+    } else if (!strcmp(argv[1], "side-doors")) {
+        take_side_doors(early);
+    } else if (!strcmp(argv[1], "freed")) {
+        volatile char *block = malloc(1);
+        free((char *)block);
+        put("data", O_TRUNC, "");
+        text[0] = *block;
+        put("data", 0, "new\n");
     } else if (!strcmp(argv[1], "watch")) {
         CHECK(inotify_add_watch(inotify_init(), ".", IN_CREATE) >= 0);
         put("new", O_EXCL, "text");

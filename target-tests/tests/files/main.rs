@@ -11,14 +11,15 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use target_tests::program::Program;
 use target_tests::support::{WEAVERD, command};
 use tempfile::TempDir;
 
 /// Compiles a source in `programs/files` into `folder`.
 fn build(name: &str, folder: &Path, flags: &[&str]) -> PathBuf {
-    let source = format!("{}/programs/files/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let built = Program::build("gcc", &format!("files/{name}.c"), &[flags, &["-pthread"]].concat());
     let program = folder.join(name);
-    succeed(command("gcc").args([&source, "-g", "-pthread", "-o"]).arg(&program).args(flags));
+    succeed(command("cp").arg("-f").arg(&built.path).arg(&program));
     program
 }
 

@@ -72,6 +72,22 @@ fn a_big_file_is_mended_between_executions_and_patched_in_place() {
 }
 
 #[test]
+fn links_in_proc_and_tmpdir_sockets_and_fifos_are_private_too() {
+    let folder = folder_after("echo old >data; echo old >other");
+    let (status, said) = run(&folder, &["--executions", "5"], "side-doors");
+    assert_eq!(status, 0, "{said}");
+    assert_eq!([read(&folder, "new/data"), read(&folder, "other")], ["longer\n"; 2]);
+    assert_eq!(folder.path().join("new").read_dir().unwrap().count(), 5);
+}
+
+#[test]
+fn a_file_that_was_half_written_when_weaver_stopped_the_program_is_not_kept() {
+    let folder = folder_after("echo old >data");
+    let (status, said) = run(&folder, &["--executions", "5"], "freed");
+    assert_eq!((status, &*read(&folder, "data")), (1, "old\n"), "{said}");
+}
+
+#[test]
 fn what_cannot_be_kept_private_is_refused() {
     let folder = folder_after("");
     let (status, said) = run(&folder, &["--executions", "5"], "watch");

@@ -53,6 +53,10 @@ impl Scratch {
         path.starts_with(self.folder.as_os_str().as_bytes())
     }
 
+    pub fn is_prepared(&self) -> bool {
+        self.janitor.is_some()
+    }
+
     /// Makes the folder, if it is `needed`. Most subjects never touch it.
     pub fn prepare_for(&mut self, needed: bool) -> Result<()> {
         if needed && self.janitor.is_none() {

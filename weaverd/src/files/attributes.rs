@@ -7,10 +7,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
 use libc::*;
-use nix::unistd::{AccessFlags, eaccess, geteuid};
+use nix::unistd::{AccessFlags, geteuid};
 
 use super::calls::{CURRENT, Plan, Request, Sequel};
 use super::resolve::{Found, Last, Target, is_kernel_link};
+use super::store::check_access;
 use super::tree::{NodeId, Time};
 use super::{Guest, Result, View, fail};
 
@@ -144,7 +145,7 @@ impl View {
     ) -> Result<Plan> {
         self.check_unwatched(id)?;
         if let Some(origin) = &self.tree[id].origin
-            && eaccess(&origin.path, AccessFlags::W_OK) == Err(nix::Error::EROFS)
+            && check_access(&origin.path, AccessFlags::W_OK) == Err(nix::Error::EROFS)
         {
             return fail(EROFS);
         }
@@ -154,7 +155,7 @@ impl View {
             }
             _ if self.is_owner(id) => {}
             SYS_setxattr | SYS_lsetxattr | SYS_removexattr | SYS_lremovexattr => {
-                eaccess(&self.contents_path(id), AccessFlags::W_OK)?
+                check_access(&self.contents_path(id), AccessFlags::W_OK)?
             }
             _ => return fail(EPERM),
         }
@@ -172,6 +173,7 @@ impl View {
         }
         let path = self.stand_in(id)?;
         let plan = request.with_path(guest, index, &self.reachable(found, path))?.make(guest)?;
+        self.tree[id].known_writable = false;
         (self.tree[id].attributes_changed, self.tree[id].times[2]) = (true, Some(now(guest)));
         Ok(plan)
     }
@@ -198,7 +200,7 @@ impl View {
             _ if !is_valid(b) || !is_valid(d) => return fail(EINVAL),
             (UTIME_OMIT, UTIME_OMIT) => return Ok(Plan::Returns(0)),
             _ if self.is_owner(id) => {}
-            (UTIME_NOW, UTIME_NOW) => eaccess(&self.contents_path(id), AccessFlags::W_OK)?,
+            (UTIME_NOW, UTIME_NOW) => check_access(&self.contents_path(id), AccessFlags::W_OK)?,
             _ => return fail(EPERM),
         }
         self.tree.pin(id);

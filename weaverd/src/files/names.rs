@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use libc::*;
-use nix::unistd::{AccessFlags, eaccess, geteuid};
+use nix::unistd::{AccessFlags, geteuid};
 
 use super::attributes::now;
 use super::calls::{CURRENT, Plan, Request};
 use super::resolve::{Found, Last, Target};
+use super::store::check_access;
 use super::tree::{NodeId, Time};
 use super::{Failure, Guest, Result, View, fail};
 
@@ -17,7 +18,7 @@ const DONE: Result<Plan> = Ok(Plan::Returns(0));
 
 impl View {
     /// Checks that the names in a folder may be changed.
-    pub(super) fn check_writable(&self, id: NodeId) -> Result<()> {
+    pub(super) fn check_writable(&mut self, id: NodeId) -> Result<()> {
         let folder = &self.tree[id];
         if folder.links == 0 {
             return fail(ENOENT);
@@ -26,7 +27,10 @@ impl View {
             Some(origin) if !folder.attributes_changed => &origin.path,
             _ => &self.attributes_path(id),
         };
-        eaccess(path, AccessFlags::W_OK | AccessFlags::X_OK)?;
+        if !folder.known_writable {
+            check_access(path, AccessFlags::W_OK | AccessFlags::X_OK)?;
+            self.tree[id].known_writable = true;
+        }
         self.check_unwatched(id)
     }
 
@@ -41,7 +45,7 @@ impl View {
         )))
     }
 
-    pub(super) fn check_removable(&self, folder: NodeId, id: NodeId) -> Result<()> {
+    pub(super) fn check_removable(&mut self, folder: NodeId, id: NodeId) -> Result<()> {
         self.check_writable(folder)?;
         let real = |id: NodeId| self.tree[id].origin.as_ref().map(|origin| &origin.metadata);
         if let (Some(folder), Some(file)) = (real(folder), real(id))
@@ -63,7 +67,7 @@ impl View {
     pub(super) fn own_path(&self, found: &Found) -> Result<std::path::PathBuf> {
         let path = found.direct_path();
         if path.starts_with("/sys")
-            && path.parent().is_some_and(|p| eaccess(p, AccessFlags::W_OK).is_ok())
+            && path.parent().is_some_and(|p| check_access(p, AccessFlags::W_OK).is_ok())
         {
             return Err(Failure::Refused(format!("a change to {}", path.display())));
         }
@@ -256,7 +260,8 @@ impl View {
             return fail(EXDEV);
         }
         let (Some(id), old) = (from.node(), to.node()) else { return fail(ENOENT) };
-        let is_folder = |id: NodeId| self.tree[id].is_folder();
+        let folders = [Some(id), old].map(|id| id.filter(|id| self.tree[*id].is_folder()));
+        let is_folder = |id: NodeId| folders.contains(&Some(id));
         match old {
             Some(_) if flags == RENAME_NOREPLACE => return fail(EEXIST),
             None if exchanges => return fail(ENOENT),
@@ -282,7 +287,7 @@ impl View {
         // A folder that moves has its `..` rewritten.
         for moved in [Some(id), old.filter(|_| exchanges)].into_iter().flatten() {
             if is_folder(moved) && source.0 != destination.0 {
-                eaccess(&self.attributes_path(moved), AccessFlags::W_OK)?;
+                check_access(&self.attributes_path(moved), AccessFlags::W_OK)?;
             }
         }
         self.check_not_mounted(source.0, id)?;

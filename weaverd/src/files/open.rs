@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use libc::*;
-use nix::unistd::{AccessFlags, eaccess};
+use nix::unistd::AccessFlags;
 
 use super::calls::{CURRENT, Plan, Request, Sequel};
 use super::resolve::{Found, Last, Target};
-use super::store::EVERYTHING;
+use super::store::{EVERYTHING, check_access};
 use super::tree::NodeId;
 use super::{Guest, Result, View, fail};
 
@@ -38,12 +38,12 @@ impl View {
     }
 
     /// Checks access to a real node. The kernel checks that of a new one when it is used.
-    fn check_access(&self, id: NodeId, access: AccessFlags) -> Result<()> {
+    fn check_real_access(&self, id: NodeId, access: AccessFlags) -> Result<()> {
         match &self.tree[id].origin {
             Some(_) if self.tree[id].attributes_changed => {
-                eaccess(&self.attributes_path(id), access)?
+                check_access(&self.attributes_path(id), access)?
             }
-            Some(origin) => eaccess(&origin.path, access)?,
+            Some(origin) => check_access(&origin.path, access)?,
             None => {}
         }
         Ok(())
@@ -124,7 +124,7 @@ impl View {
             access.set(AccessFlags::R_OK, flags & O_ACCMODE != O_WRONLY);
             access.set(AccessFlags::W_OK, writes);
             if writes || node.attributes_changed {
-                self.check_access(id, access)?;
+                self.check_real_access(id, access)?;
             }
             if writes {
                 self.fill(id, has(O_TRUNC))?;
@@ -167,7 +167,7 @@ impl View {
             Target::Node(id) if self.tree[id].is_folder() => return fail(EISDIR),
             Target::Node(id) if !self.tree[id].is_file() => return fail(EINVAL),
             Target::Node(id) => {
-                self.check_access(id, AccessFlags::W_OK)?;
+                self.check_real_access(id, AccessFlags::W_OK)?;
                 let path = self.fill(id, len == 0)?;
                 let node = &mut self.tree[id];
                 node.written.insert(len..u64::MAX);
@@ -200,7 +200,7 @@ impl View {
                 Target::Node(id) => self.contents_path(id),
             };
             let path = self.reachable(&found, path);
-            eaccess(&path, AccessFlags::X_OK)?;
+            check_access(&path, AccessFlags::X_OK)?;
             let Some(words) = interpreter(&path) else {
                 let is_private = found.node().is_some_and(|id| self.tree[id].filled);
                 if depth == 0 && !found.diverted && !is_private {

@@ -6,8 +6,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use libc::*;
-use nix::unistd::{AccessFlags, eaccess};
+use nix::unistd::AccessFlags;
 
+use super::store::check_access;
 use super::tree::{NodeId, identity};
 use super::{Failure, Guest, Result, View, fail};
 
@@ -205,8 +206,10 @@ impl View {
                     return fail(ENOTDIR);
                 }
                 // Looking a real name up checks the same, if the folder is as it was.
-                if folder.attributes_changed || folder.origin.is_none() || name == "." {
-                    eaccess(&self.attributes_path(*id), AccessFlags::X_OK)?;
+                let is_checked =
+                    folder.origin.is_some() && !folder.attributes_changed && name != ".";
+                if !is_checked && !folder.known_writable {
+                    check_access(&self.attributes_path(*id), AccessFlags::X_OK)?;
                 }
                 found.diverted |= folder.stored.is_some() || folder.times[2].is_some();
                 let is_mount = |origin: &Path| {

@@ -7,8 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::{Mode, SFlag, mknod};
-use nix::unistd::{Whence, lseek};
+use nix::unistd::{AccessFlags, Whence, faccessat, lseek};
 use rustc_hash::FxHashMap;
 
 use super::tree::{Node, NodeId, Origin, Tree, identity};
@@ -184,6 +185,11 @@ impl View {
         self.copies += 1;
         Ok(path)
     }
+}
+
+/// Asks the kernel whether this process may use a file in some way.
+pub fn check_access(path: &Path, access: AccessFlags) -> nix::Result<()> {
+    faccessat(AT_FDCWD, path, access, AtFlags::AT_EACCESS)
 }
 
 /// Opens a file of the store to read and write, whatever mode the program gave it.

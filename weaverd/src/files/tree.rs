@@ -68,6 +68,8 @@ pub struct Node {
     /// The bytes that may differ from the origin's.
     pub written: RangeSet<u64>,
     pub attributes_changed: bool,
+    /// Whether a folder has been found writable since they last did.
+    pub known_writable: bool,
     /// The times of its last access, modification and change, where they are not the real ones.
     pub times: [Option<Time>; 3],
     /// Whether the program chose the first two, rather than the clock.

@@ -171,8 +171,12 @@ impl Machine {
     }
 
     fn read_string(&self, address: u64) -> Vec<u8> {
+        const USUAL_BYTES: usize = 256;
         let mut bytes = [0; libc::PATH_MAX as usize];
-        let readable = self.process.read_some(address, &mut bytes);
+        let mut readable = self.process.read_some(address, &mut bytes[..USUAL_BYTES]);
+        if !bytes[..USUAL_BYTES].contains(&0) {
+            readable = self.process.read_some(address, &mut bytes);
+        }
         bytes[..memchr::memchr(0, &bytes[..readable]).unwrap_or(readable)].into()
     }
 }

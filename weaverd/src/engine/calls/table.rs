@@ -160,7 +160,7 @@ impl Machine {
             | SYS_readlinkat => Some(second),
             _ => None,
         };
-        if let Some(path) = path {
+        if let Some(path) = path.filter(|_| !self.scratch.is_prepared()) {
             self.scratch.prepare_for(self.scratch.holds(&self.read_string(path)))?;
         }
         Ok(match call.number {

@@ -14,12 +14,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
+use nix::unistd::{AccessFlags, getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::overwrite::Edit;
 use super::ledger::Kept;
-use super::store::open_own;
+use super::store::{check_access, open_own};
 use super::tree::{Entry, NodeId, Tree};
 
 /// Past this many files, syncing their file system is quicker than syncing each.
@@ -174,7 +174,7 @@ impl Commit<'_> {
         let is_own = (real.uid(), real.gid()) == (geteuid().as_raw(), getegid().as_raw());
         real.nlink() == 1
             && (is_own || geteuid().is_root())
-            && eaccess(folder, AccessFlags::W_OK).is_ok()
+            && check_access(folder, AccessFlags::W_OK).is_ok()
             && !is_mount_point(&origin.path)
     }
 
