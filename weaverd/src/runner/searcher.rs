@@ -1,78 +1,30 @@
 //! One worker of a search: a subject, a strategy, and what their executions teach.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::analysis::Analysis;
+use super::SearchOptions;
+use super::recognition::Recogniser;
+use super::seeds::{Seeds, choice_of};
+use super::spins::Spins;
+use super::surveying::survey;
+use super::verdict::Ending;
+use crate::analysis::{Analysis, Knowledge, Sharing, class_of};
 use crate::engine::{Execution, Outcome, Result, Scheduled, Subject};
 use crate::schedule::{
-    ChoiceKind, ChoicePlan, Detail, Gap, Grant, Rules, Schedule, Scheduler, StepKind, Trace, View,
+    Check, ChoiceKind, ChoicePlan, Detail, Grant, Schedule, Scheduler, StepKind, ThreadId, Trace,
+    View,
 };
-use crate::search::{Claim, Profile, Shard, Strategy, StrategyName, class_of};
+use crate::search::{Claim, Holds, Profile, Strategy, StrategyName, bounds_in_words};
 
 /// A livelock whose state never repeats is one that has waited this many times longer than any
 /// execution that finished, and at least this long.
 const PATIENCE_FACTOR: u64 = 1000;
 const LEAST_PATIENCE: u64 = 2_000_000;
-
-/// How to search.
-#[derive(Clone, Debug, Default)]
-pub struct SearchOptions {
-    /// Stop after this long.
-    pub seconds: Option<f64>,
-    /// Stop after this many executions. With neither limit, both have defaults.
-    pub executions: Option<u64>,
-    /// The seed of the strategies' choices.
-    pub seed: u64,
-    /// How many workers. By default, one for each core that no other weaverd is using.
-    pub jobs: Option<usize>,
-    /// Which strategy.
-    pub strategy: StrategyName,
-    /// Which part of the search is this machine's.
-    pub shard: Shard,
-    /// What is checked, and what may be varied.
-    pub rules: Rules,
-}
-
-/// What a search has covered.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Coverage {
-    /// Whole executions, up to and including the first failure.
-    pub executions: u64,
-    /// The time from the start of the search to the end of the last of those.
-    pub seconds: f64,
-    /// The seconds that are left of the budget, if it has a time limit.
-    pub seconds_left: Option<f64>,
-    /// How many different orders of contended steps they had. Past 100,000 it is a lower bound.
-    pub distinct: u64,
-    /// The most threads that one had, leaving out a test harness's.
-    pub threads: usize,
-    /// Whether every order of conflicting steps was run.
-    pub complete: bool,
-    /// Every schedule with at most this many preemptions was run.
-    pub bound: Option<usize>,
-    /// Executions that ran too long to finish, or whose failure did not repeat.
-    pub abandoned: u64,
-    /// The reasons why it is not complete.
-    pub gaps: BTreeSet<Gap>,
-    /// The bounds within which it is complete, each as it follows `with`: `at most one stale load`.
-    pub bounds: Vec<String>,
-}
-
-/// The result of a search.
-#[derive(Debug)]
-pub struct Searched {
-    /// What it covered.
-    pub coverage: Coverage,
-    /// The first failure, as a replay of its schedule confirmed it.
-    pub failure: Option<Execution>,
-    /// What its executions observed.
-    pub observations: BTreeSet<Vec<u8>>,
-    /// What the first of them printed.
-    pub output: Vec<u8>,
-}
+/// Executions of up to this many steps are analysed whole, once a survey has shown their length.
+const MOST_ANALYSED_STEPS: u64 = 1_500_000;
 
 /// Repeats an execution's grants, this time counting every step.
 struct Recount(std::vec::IntoIter<Option<Grant>>);
@@ -87,68 +39,250 @@ impl Scheduler for Recount {
     }
 }
 
+/// A scheduler whose executions are logged whole where they would have been cut short.
+struct Unabridged<'a>(&'a mut dyn Scheduler);
+
+impl Scheduler for Unabridged<'_> {
+    fn choose(&mut self, view: &View) -> Option<Grant> {
+        self.0.choose(view)
+    }
+
+    fn detail(&self) -> Detail {
+        Some(self.0.detail()).filter(|it| *it != Detail::Affordable).unwrap_or(Detail::Everything)
+    }
+}
+
+/// How long the program's executions are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Length {
+    /// The first one fitted in a trace.
+    Short,
+    /// It did not, and a survey is due.
+    Unknown,
+    /// They fit in the longest trace.
+    Medium,
+    /// Only their starts can be analysed.
+    Long,
+}
+
+/// What can plan an execution.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Strategy,
+    Holds,
+    Sweeper,
+}
+
 pub(super) struct Searcher<'a> {
     pub subject: &'a mut Subject,
+    options: &'a SearchOptions,
+    job: usize,
     strategy: Box<dyn Strategy>,
+    /// Who planned the latest execution.
+    turn: Turn,
+    /// Whether the strategy has run out of plans.
+    is_finished: bool,
+    /// Why it could not exhaust the schedules of an earlier seed.
+    earlier_gap: Option<&'static str>,
+    holds: Option<Holds>,
+    seeds: Seeds,
+    /// Draws the schedules of a sweep of seeds.
+    sweeper: Box<dyn Strategy>,
+    length: Length,
     profile: Profile,
-
+    knowledge: Knowledge,
+    recogniser: Recogniser,
+    spins: Spins,
     /// The most that a finished execution has waited.
     most_waits: Option<u64>,
 }
 
+fn new_strategy(options: &SearchOptions, job: usize) -> Box<dyn Strategy> {
+    let worker = u64::from(options.shard.index - 1) << 16 | job as u64;
+    let [seed, worker] = [options.seed, !worker].map(|seed| fastrand::Rng::with_seed(seed).u64(..));
+    options.strategy.build(seed ^ worker, options.shard, job == 0)
+}
+
 impl<'a> Searcher<'a> {
     /// The worker numbered `job` of this shard.
-    pub fn new(subject: &'a mut Subject, options: &SearchOptions, job: usize) -> Searcher<'a> {
-        let worker = u64::from(options.shard.index - 1) << 16 | job as u64;
-        let seed = fastrand::Rng::with_seed(options.seed).u64(..)
-            ^ fastrand::Rng::with_seed(!worker).u64(..);
-        let strategy = options.strategy.build(seed, options.shard, job == 0);
+    pub fn new(subject: &'a mut Subject, options: &'a SearchOptions, job: usize) -> Searcher<'a> {
         subject.set_rules(&options.rules);
-        Searcher { subject, strategy, profile: Profile::default(), most_waits: None }
+        let knowledge = Knowledge {
+            has_harness: subject.machine().is_harness(ThreadId(0)),
+            has_weak_memory: options.rules.has(Check::WeakMemory),
+            ..Knowledge::default()
+        };
+        Searcher {
+            subject,
+            options,
+            job,
+            strategy: new_strategy(options, job),
+            turn: Turn::Strategy,
+            is_finished: false,
+            earlier_gap: None,
+            holds: None,
+            seeds: Seeds::new((options.shard.index - 1).wrapping_mul(16).wrapping_add(job as u32)),
+            sweeper: StrategyName::Pct.build(options.seed ^ job as u64, options.shard, false),
+            length: Length::Short,
+            profile: Profile::default(),
+            knowledge,
+            recogniser: Recogniser::default(),
+            spins: Spins::default(),
+            most_waits: None,
+        }
     }
 
     pub fn claim(&self) -> Claim {
-        self.strategy.claim()
-    }
-
-    /// The kinds of choice point that its executions have passed.
-    pub fn choice_kinds(&self) -> BTreeSet<ChoiceKind> {
-        self.profile.choice_points.keys().copied().collect()
-    }
-
-    /// Runs the strategy's next execution, if it has one.
-    pub fn next(&mut self) -> Result<Option<Execution>> {
-        if !self.strategy.plan(&self.profile) {
-            return Ok(None);
+        match self.strategy.claim() {
+            Claim::Everything if self.seeds.has_more() => Claim::Nothing,
+            claim => claim,
         }
+    }
+
+    pub fn ending(&self) -> Ending {
+        let mut bounds = bounds_in_words(&self.profile.choice_points.keys().copied().collect());
+        bounds.extend(self.seeds.bound());
+        let (claim, gap, is_finished) =
+            (self.claim(), self.earlier_gap.or(self.strategy.gap()), self.is_finished);
+        Ending { claim, gap, is_finished, interrupted: false, bounds }
+    }
+
+    /// Runs the next execution, if there is one.
+    pub fn next(&mut self, time_left: Option<Duration>) -> Result<Option<Execution>> {
         self.subject
             .set_patience(self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits)));
-        self.subject.set_choices(self.strategy.choices());
-        let execution = self.subject.execute(&mut Scheduled(&mut *self.strategy))?;
+        if self.length == Length::Unknown
+            && let Some(failure) = self.survey(time_left)?
+        {
+            return Ok(Some(failure));
+        }
+        let Some(seed) = self.plan() else { return Ok(None) };
+        let planner: &mut dyn Strategy = match (self.turn, &mut self.holds) {
+            (Turn::Holds, Some(holds)) => holds,
+            (Turn::Sweeper, _) => &mut *self.sweeper,
+            _ => &mut *self.strategy,
+        };
+        let mut choices = planner.choices();
+        choices.fixed.extend(choice_of(seed));
+        self.subject.set_choices(choices);
+        let execution = match self.length {
+            Length::Medium => self.subject.execute(&mut Scheduled(&mut Unabridged(planner)))?,
+            _ => self.subject.execute(&mut Scheduled(planner))?,
+        };
         if execution.outcome == Outcome::Pass {
             self.most_waits = self.most_waits.max(Some(self.subject.machine.state.world.waits));
         }
         Ok(Some(execution))
     }
 
-    /// Learns from an execution that did not fail, and returns a hash of its order.
-    pub fn learn(&mut self, execution: &mut Execution) -> u64 {
+    /// Plans the next execution and gives its seed, unless the search is over.
+    fn plan(&mut self) -> Option<u32> {
+        let was_strategy = std::mem::replace(&mut self.turn, Turn::Strategy) == Turn::Strategy;
+        // Holds are the only way into the rest of a long execution, so they get every other turn.
+        self.holds.take_if(|holds| was_strategy && !holds.plan(&self.profile));
+        if was_strategy && self.holds.is_some() {
+            self.turn = Turn::Holds;
+            return Some(0);
+        }
+        if let Some(seed) = self.seeds.sweep().filter(|_| self.sweeper.plan(&self.profile)) {
+            self.turn = Turn::Sweeper;
+            return Some(seed);
+        }
+        while !self.strategy.plan(&self.profile) {
+            self.is_finished = !self.seeds.has_more();
+            if self.is_finished {
+                return None;
+            }
+            self.earlier_gap = self.earlier_gap.or(self.strategy.gap());
+            self.seeds.advance();
+            self.strategy = new_strategy(self.options, self.job);
+        }
+        Some(self.seeds.current())
+    }
+
+    /// Looks at the whole of a long execution, and returns it if it fails.
+    fn survey(&mut self, time_left: Option<Duration>) -> Result<Option<Execution>> {
+        let (execution, findings) = survey(self.subject, time_left)?;
+        self.length = Length::Long;
+        if execution.outcome.is_failure() {
+            return Ok(Some(execution));
+        }
+        if execution.outcome == Outcome::Pass && findings.steps <= MOST_ANALYSED_STEPS {
+            (self.length, self.strategy) = (Length::Medium, new_strategy(self.options, self.job));
+            return Ok(None);
+        }
+        for (bytes, class) in findings.contended {
+            self.subject.machine.mark(bytes, class);
+        }
+        self.profile.surveyed_steps = Some(findings.contended_steps);
+        if self.job == 0 && self.options.strategy == StrategyName::Auto {
+            self.holds = Some(Holds::new(execution.schedule.segments, findings.rare));
+        }
+        Ok(None)
+    }
+
+    /// Learns from an execution that did not fail, adds to its gaps, and returns a hash of its order.
+    pub fn learn(&mut self, execution: &mut Execution) -> Result<u64> {
+        let has_finished = execution.outcome != Outcome::Abandoned;
+        execution.trace.whole &= has_finished;
+        if self.knowledge.has_harness {
+            ignore_the_harness_clock(&mut execution.trace);
+        }
+        let is_drawing = self.subject.machine().has_drawn();
+        self.seeds.is_varied |= is_drawing && self.options.rules.has(Check::RandomBytes);
+        execution.trace.choice_points.retain(|point| point.taken.kind != ChoiceKind::RandomBytes);
+        let is_detailed =
+            self.turn == Turn::Strategy && !matches!(self.strategy.detail(), Detail::Contended(_));
+        let analysis = is_detailed.then(|| self.analyse(execution)).transpose()?;
         let trace = &mut execution.trace;
-        trace.whole &= execution.outcome != Outcome::Abandoned;
-        let is_detailed = !matches!(self.strategy.detail(), Detail::Contended(_));
-        let analysis = is_detailed.then(|| Analysis::of(trace));
-        if let Some(Analysis { contended, .. }) =
-            analysis.as_ref().filter(|analysis| !analysis.contended.is_empty())
-        {
-            let machine = &mut self.subject.machine;
-            contended.iter().for_each(|bytes| machine.mark(bytes.clone(), class_of(bytes.start)));
+        if let Some(analysis) = &analysis {
+            self.mark_contended(trace, analysis);
+            if self.length == Length::Short && has_finished && !trace.whole {
+                self.length = Length::Unknown;
+            }
+            // Whether the length is a gap is not known before the survey.
+            let gaps = analysis.gaps.iter().filter(|_| self.length != Length::Unknown);
+            trace.gaps.extend(gaps.map(|gap| gap.in_words().into()));
+        }
+        self.profile.learn(trace);
+        match analysis.as_ref().and_then(|analysis| analysis.refutes) {
+            Some(reduction) if self.strategy.may_exhaust() => {
+                self.knowledge.refuted.insert(reduction);
+                self.strategy = new_strategy(self.options, self.job);
+            }
+            refuted if self.turn == Turn::Strategy => {
+                self.knowledge.refuted.extend(refuted);
+                self.strategy.learn(trace, analysis.as_ref());
+            }
+            _ => {}
+        }
+        Ok(order_of(trace))
+    }
+
+    fn analyse(&mut self, execution: &Execution) -> Result<Analysis> {
+        let (sharing, mut idle) = (Sharing::of(&execution.trace), Vec::new());
+        let is_reducing =
+            matches!(self.options.strategy, StrategyName::Auto | StrategyName::Reversal);
+        if is_reducing && execution.trace.whole {
+            self.recogniser.learn(self.subject, execution, &sharing, &mut self.knowledge)?;
+            if self.strategy.may_exhaust() {
+                idle =
+                    self.spins.idle_rounds(self.subject, execution, &sharing, &self.knowledge)?;
+            }
+        }
+        Ok(Analysis::of(sharing, &self.knowledge, &idle))
+    }
+
+    fn mark_contended(&mut self, trace: &mut Trace, analysis: &Analysis) {
+        let machine = &mut self.subject.machine;
+        for bytes in &analysis.contended {
+            machine.mark(bytes.clone(), class_of(bytes.start));
+        }
+        if !analysis.contended.is_empty() {
             for step in trace.steps.iter_mut().filter(|step| step.size > 0) {
                 step.class = machine.class_at(step.address);
             }
         }
-        self.profile.learn(trace);
-        self.strategy.learn(trace, analysis.as_ref());
-        order_of(trace)
     }
 
     /// The schedule of the execution that has just failed, in steps that any process counts alike.
@@ -161,6 +295,17 @@ impl<'a> Searcher<'a> {
         let fixed = failure.schedule.choices;
         self.subject.set_choices(ChoicePlan { fixed, ..ChoicePlan::default() });
         Ok(self.subject.execute(&mut Scheduled(&mut recount))?.schedule)
+    }
+}
+
+/// The test harness times the test only to say how long it took.
+fn ignore_the_harness_clock(trace: &mut Trace) {
+    let harness = trace.steps.iter_mut().filter(|step| step.thread == ThreadId(0));
+    harness
+        .filter(|step| step.kind == StepKind::Clock)
+        .for_each(|step| step.kind = StepKind::Local);
+    for edge in &mut trace.edges {
+        edge.timed &= trace.steps.get(edge.to as usize).is_none_or(|to| to.thread != ThreadId(0));
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::searcher::Searcher;
+use super::verdict::{self, Ending};
 use super::{Coverage, SearchOptions, Searched};
 use crate::engine::{Error, Execution, Launch, Outcome, Pause, Result, Subject, interrupted};
 use crate::schedule::Schedule;
-use crate::search::{Claim, bounds_in_words};
+use crate::search::Claim;
 use crate::sys::cores::{self, Core};
 
 const DEFAULT_SECONDS: f64 = 5.0;
@@ -21,6 +22,8 @@ const SOLO_TIME: Duration = Duration::from_millis(40);
 const FIRST_EXECUTION_TIME: Duration = Duration::from_secs(15);
 /// Later ones are abandoned after this, or after many times the longest that finished.
 const LEAST_EXECUTION_TIME: Duration = Duration::from_secs(3);
+/// How long a later execution may outlast the budget.
+const GRACE: Duration = Duration::from_millis(400);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const MOST_COUNTED_ORDERS: usize = 100_000;
 const MOST_OBSERVATIONS: usize = 1 << 16;
@@ -39,6 +42,8 @@ struct Tally {
     /// A failure that has yet to be confirmed.
     suspect: Option<Schedule>,
     stopping: bool,
+    /// The first error that another worker than the leader met in an execution.
+    error: Option<Error>,
 }
 
 struct Shared<'a> {
@@ -93,6 +98,7 @@ impl Shared<'_> {
         Coverage {
             seconds_left,
             distinct: tally.orders.len().max(1) as u64,
+            distinct_capped: tally.orders.len() >= MOST_COUNTED_ORDERS,
             ..tally.coverage.clone()
         }
     }
@@ -125,18 +131,17 @@ impl Shared<'_> {
             let mut tally = self.tally();
             tally.stopping = false;
             tally.coverage.abandoned += 1;
+            tally.coverage.gaps.insert(verdict::UNREPEATED.into());
         }
         let mut tally = self.tally();
+        if let Some(error) = tally.error.take().filter(|_| !interrupted()) {
+            return Err(error);
+        }
         if tally.coverage.executions == 0 && !interrupted() {
             return Err(leader.subject.too_long());
         }
-        tally.coverage.bounds = bounds_in_words(&leader.choice_kinds());
-        match leader.claim() {
-            _ if tally.coverage.abandoned > 0 || !tally.coverage.gaps.is_empty() => {}
-            Claim::Everything => tally.coverage.complete = true,
-            Claim::Preemptions(bound) => tally.coverage.bound = Some(bound),
-            Claim::Nothing => {}
-        }
+        let ending = Ending { interrupted: interrupted(), ..leader.ending() };
+        verdict::decide(&mut tally.coverage, ending);
         Ok(None)
     }
 
@@ -158,10 +163,7 @@ impl Shared<'_> {
                         } else {
                             Core::free()
                         };
-                        // A helper that cannot do its part leaves it to the others.
-                        core.map(|core| {
-                            scope.spawn(move || drop(self.help(launch, results, core, job)))
-                        });
+                        core.map(|core| scope.spawn(move || self.help(launch, results, core, job)));
                     }
                 }
                 if reported.elapsed() > PROGRESS_INTERVAL {
@@ -179,19 +181,36 @@ impl Shared<'_> {
         })
     }
 
-    /// Brings another copy of the subject to the same search, and works on it.
-    fn help(&self, launch: &Launch, results: &[Vec<u8>], core: Core, job: usize) -> Result<()> {
+    /// Works on another copy of the subject.
+    fn help(&self, launch: &Launch, results: &[Vec<u8>], core: Core, job: usize) {
+        match self.bring_to_search(launch, results, core) {
+            Ok(mut subject) => {
+                let mut searcher = Searcher::new(&mut subject, self.options, job);
+                if let Err(error) = self.work(&mut searcher, &mut |_| {}) {
+                    let mut tally = self.tally();
+                    tally.stopping = true;
+                    tally.error.get_or_insert(error);
+                }
+            }
+            // The search ended before this copy was ready for it.
+            Err(Error::TooLong { .. } | Error::Interrupted) => {}
+            Err(error) => {
+                let gap =
+                    format!("a second copy of the program did not reach the search ({error})");
+                self.tally().coverage.gaps.insert(gap.into());
+            }
+        }
+    }
+
+    fn bring_to_search(&self, launch: &Launch, results: &[Vec<u8>], core: Core) -> Result<Subject> {
         let mut subject = Subject::launch_on(launch, core)?;
         subject.results = results.to_vec();
-        subject.set_time_limit(self.time_left().unwrap_or(self.time_limit));
         loop {
+            subject.set_time_limit(self.time_left().unwrap_or(self.time_limit));
             match subject.advance()? {
                 Pause::Told(_) => {}
                 Pause::Ended(_) => return Err(Error::Unrestartable),
-                Pause::Search(_) | Pause::Spawn => {
-                    return self
-                        .work(&mut Searcher::new(&mut subject, self.options, job), &mut |_| {});
-                }
+                Pause::Search(_) | Pause::Spawn => return Ok(subject),
             }
         }
     }
@@ -214,14 +233,14 @@ impl Shared<'_> {
             );
         }
         let usual = LEAST_EXECUTION_TIME.max(20 * tally.longest);
-        Some(left.map_or(usual, |left| usual.min(left.max(2 * tally.longest))))
+        Some(left.map_or(usual, |left| usual.min(left + GRACE)))
     }
 
     fn work(&self, searcher: &mut Searcher, between: &mut dyn FnMut(&Searcher)) -> Result<()> {
         while let Some(limit) = self.begin_execution() {
             searcher.subject.set_time_limit(limit);
             let began = Instant::now();
-            let Some(mut execution) = searcher.next()? else { break };
+            let Some(mut execution) = searcher.next(self.time_left())? else { break };
             self.count(searcher.subject, &execution, began.elapsed());
             if execution.outcome.is_failure() {
                 self.tally().stopping = true;
@@ -231,9 +250,12 @@ impl Shared<'_> {
                 self.tally().suspect.get_or_insert(schedule);
                 break;
             }
-            let order = searcher.learn(&mut execution);
-            searcher.subject.machine.recorder.trace = execution.trace;
+            let order = searcher.learn(&mut execution)?;
             let mut tally = self.tally();
+            if execution.outcome != Outcome::Abandoned {
+                tally.coverage.gaps.append(&mut execution.trace.gaps);
+            }
+            searcher.subject.machine.recorder.trace = execution.trace;
             if tally.orders.len() < MOST_COUNTED_ORDERS {
                 tally.orders.insert(order);
             }
@@ -250,8 +272,11 @@ impl Shared<'_> {
         let mut tally = self.tally();
         if execution.outcome == Outcome::Abandoned {
             // One of usual length that the end of the budget cut off is nothing to warn of.
-            tally.coverage.abandoned +=
-                u64::from(took >= PROGRESS_INTERVAL.max(20 * tally.longest));
+            let is_cut_off = self.time_left() == Some(Duration::ZERO) || interrupted();
+            if !is_cut_off || took >= PROGRESS_INTERVAL.max(20 * tally.longest) {
+                tally.coverage.abandoned += 1;
+                tally.coverage.gaps.insert(verdict::ABANDONED.into());
+            }
         } else if !tally.stopping {
             tally.longest = tally.longest.max(took);
             if tally.coverage.executions == 0 {
@@ -259,7 +284,6 @@ impl Shared<'_> {
             }
             let coverage = &mut tally.coverage;
             coverage.executions += 1;
-            coverage.gaps.extend(execution.trace.gaps.iter().cloned());
             coverage.seconds = self.start.elapsed().as_secs_f64();
             coverage.threads =
                 coverage.threads.max(execution.trace.threads - usize::from(subject.launch.libtest));

@@ -24,6 +24,25 @@ impl Follow {
         Follow { segments, ..Follow::default() }
     }
 
+    /// Follows just the first `steps` steps of `segments`.
+    pub fn first(segments: &[Segment], steps: u64) -> Follow {
+        let mut left = steps;
+        let clip = |segment: &Segment| {
+            let steps = segment.steps.min(left);
+            (left > 0).then(|| {
+                left -= steps;
+                Segment { steps, ..*segment }
+            })
+        };
+        Follow::new(segments.iter().map_while(clip).collect())
+    }
+
+    /// Adds a segment at the end.
+    pub fn then(mut self, segment: Segment) -> Follow {
+        self.segments.push(segment);
+        self
+    }
+
     /// Whether every segment has been run or skipped.
     pub fn is_done(&self) -> bool {
         self.left.is_none() && self.next == self.segments.len()

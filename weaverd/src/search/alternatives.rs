@@ -73,9 +73,7 @@ pub(super) fn owner(point: &ChoicePoint, steps: &[Step]) -> Option<usize> {
     let (next, thread) = (point.step as usize, point.taken.thread);
     let (before, after) = steps.split_at_checked(next)?;
     let is_own = |step: &Step| step.thread == thread;
-    let decides_access =
-        matches!(point.taken.kind, ChoiceKind::WeakMemory | ChoiceKind::FailedExchange);
-    if !decides_access && before.last().is_some_and(is_own) {
+    if !point.taken.kind.is_at_atomic() && before.last().is_some_and(is_own) {
         return Some(next - 1);
     }
     let later = after.iter().position(is_own).map(|offset| next + offset);

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::alternatives::{MOST_ALTERNATIVES, owner, within_bounds};
+use super::strategy::gap;
 use super::{Claim, Profile, Shard, Strategy};
 use crate::analysis::Analysis;
 use crate::schedule::{
@@ -21,8 +22,10 @@ struct Branch {
     segments: Rc<[Segment]>,
     steps: u64,
     thread: ThreadId,
-    /// What is chosen at the first choice points, usual or not.
-    choices: Vec<Choice>,
+    /// The execution's choices, how many of them are kept, and what is chosen next.
+    choices: Rc<[Choice]>,
+    kept: usize,
+    next: Option<Choice>,
 }
 
 /// A stop after the prefix: how many steps had been taken, and who else could have run.
@@ -42,8 +45,10 @@ pub struct Bounded {
     shard: Shard,
     bound: usize,
     started: bool,
-    /// Whether some branch was dropped or did not run as planned.
-    has_gaps: bool,
+    /// Why some branch was dropped or did not run as planned.
+    gap: Option<&'static str>,
+    /// Whether some execution was not logged to its end.
+    is_cut_short: bool,
     /// Whether `later` has been cut short, so that this bound is the last to be exhausted.
     last_bound: Option<usize>,
     /// Memory that was not known to be contended when some branches were made.
@@ -64,17 +69,9 @@ fn is_visible(step: &Step) -> bool {
 }
 
 impl Branch {
-    fn schedule(&self) -> Vec<Segment> {
-        let mut left = self.steps;
-        let clip = |segment: &Segment| {
-            let steps = segment.steps.min(left);
-            (left > 0).then(|| {
-                left -= steps;
-                Segment { steps, ..*segment }
-            })
-        };
+    fn schedule(&self) -> Follow {
         let turn = Segment { thread: self.thread, steps: 1, stall: Duration::ZERO };
-        self.segments.iter().map_while(clip).chain([turn]).collect()
+        Follow::first(&self.segments, self.steps).then(turn)
     }
 }
 
@@ -124,8 +121,8 @@ impl Strategy for Bounded {
             self.bound += 1;
         }
         let Some(branch) = self.now.pop() else { return false };
-        (self.prefix, self.is_pending) = (Follow::new(branch.schedule()), true);
-        self.choices = branch.choices;
+        (self.prefix, self.is_pending) = (branch.schedule(), true);
+        self.choices = branch.choices[..branch.kept].iter().copied().chain(branch.next).collect();
         true
     }
 
@@ -135,31 +132,35 @@ impl Strategy for Bounded {
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
         self.is_pending = false;
-        self.has_gaps |= !trace.whole || self.prefix.divergence.is_some();
-        self.is_stale =
-            !self.has_gaps && analysis.is_some_and(|analysis| !analysis.contended.is_empty());
+        self.is_cut_short |= !trace.whole;
+        self.gap = self.gap.or(self.prefix.divergence.map(|_| gap::DIVERGED));
+        self.is_stale = !self.is_cut_short
+            && self.gap.is_none()
+            && analysis.is_some_and(|analysis| !analysis.contended.is_empty());
         let segments: Rc<[Segment]> = trace.segments.as_slice().into();
         let total = trace.steps.len() as u64;
         let points = &trace.choice_points;
         let owners: Vec<_> =
             points.iter().map(|point| owner(point, &trace.steps).unwrap_or(0) as u64).collect();
-        let first_choices = |count| points[..count].iter().map(|p| p.taken).collect::<Vec<_>>();
+        let choices: Rc<[Choice]> = points.iter().map(|point| point.taken).collect();
         for (index, point) in points.iter().enumerate().skip(self.choices.len()) {
-            self.has_gaps |= point.alternatives > MOST_ALTERNATIVES;
+            self.gap =
+                self.gap.or((point.alternatives > MOST_ALTERNATIVES).then_some(gap::WIDE_CHOICE));
             if self.later.len() >= MOST_QUEUED {
                 self.last_bound.get_or_insert(self.bound);
                 break;
             }
             for alternative in 1..point.alternatives.min(MOST_ALTERNATIVES) {
-                let mut choices = first_choices(index);
-                choices.push(Choice { alternative, ..point.taken });
-                if within_bounds(&choices) {
-                    let (segments, thread) = (segments.clone(), point.taken.thread);
+                let next = Choice { alternative, ..point.taken };
+                // Past the planned choices all are usual.
+                if within_bounds(&[&self.choices[..], &[next]].concat()) {
                     self.later.push_back(Branch {
-                        segments,
+                        segments: segments.clone(),
                         steps: owners[index],
-                        thread,
-                        choices,
+                        thread: next.thread,
+                        choices: choices.clone(),
+                        kept: index,
+                        next: Some(next),
                     });
                 }
             }
@@ -174,10 +175,12 @@ impl Strategy for Bounded {
                 segments: segments.clone(),
                 steps,
                 thread: *thread,
-                choices: first_choices(owners.partition_point(|owner| *owner < steps)),
+                choices: choices.clone(),
+                kept: owners.partition_point(|owner| *owner < steps),
+                next: None,
             };
             if !stop.costly {
-                self.has_gaps |= self.now.len() >= MOST_QUEUED;
+                self.gap = self.gap.or((self.now.len() >= MOST_QUEUED).then_some(gap::TOO_MANY));
                 let room = MOST_QUEUED.saturating_sub(self.now.len());
                 self.now.extend(
                     stop.possible.iter().take(room).map(|thread| branch(stop.steps, thread)),
@@ -193,11 +196,15 @@ impl Strategy for Bounded {
         }
     }
 
+    fn gap(&self) -> Option<&'static str> {
+        self.gap.or((self.shard.count > 1).then_some(gap::SHARDED))
+    }
+
     fn claim(&self) -> Claim {
         let is_between_bounds = self.now.is_empty() && !self.is_pending;
         let finished = if is_between_bounds { Some(self.bound) } else { self.bound.checked_sub(1) };
         match finished {
-            _ if self.shard.count > 1 || self.has_gaps || self.is_stale || !self.started => {
+            _ if self.gap().is_some() || self.is_cut_short || self.is_stale || !self.started => {
                 Claim::Nothing
             }
             Some(_) if is_between_bounds && self.later.is_empty() && self.last_bound.is_none() => {

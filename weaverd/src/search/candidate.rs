@@ -16,9 +16,11 @@ const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(2
 const STEPS_TO_WAIT: usize = 64;
 /// Puts a new kind of unusual choice behind each new kind of thread switch.
 const CHOICE_HANDICAP: u32 = 5;
+/// Puts one more round of a long wait behind all that.
+const WAIT_HANDICAP: u32 = 16;
 /// How many points past the last one seen a repeated choice goes on, since it may lead to more.
 const REPEATS_AHEAD: u32 = 64;
-const PATH_BITS: u64 = 1 << 15;
+const MOST_PATH_SLOTS: usize = 1 << 15;
 
 /// An execution to try: that of `history` without `held` and what follows from it, then `target`.
 pub(super) struct Candidate {
@@ -38,6 +40,8 @@ pub(super) struct Candidate {
     pub generation: u32,
     /// Whether exhausting the space needs it.
     pub required: bool,
+    /// Whether it keeps a futile step, which no execution of a proof need have.
+    pub is_futile: bool,
 }
 
 /// How unlikely a race is to matter. `alike` says that the second thread takes the first step too.
@@ -53,11 +57,12 @@ fn handicap(first: &Step, second: &Step, alike: bool) -> u32 {
 /// For each step, a hash of the set of contexts that its thread has been through. It stands for
 /// the thread's state, and ignores how often loops went round.
 fn paths(steps: &[Step], threads: usize) -> Vec<u64> {
-    let (mut visited, mut sums) = (vec![0u64; PATH_BITS as usize], vec![0u64; threads]);
+    let slots = (2 * steps.len()).next_power_of_two().min(MOST_PATH_SLOTS);
+    let (mut visited, mut sums) = (vec![0u64; slots], vec![0u64; threads]);
     let path = |step: &Step| {
         let (context, bit) = (step.context(), 1 << (step.thread.0 % 64));
         let (slot, sum) =
-            (&mut visited[(context % PATH_BITS) as usize], &mut sums[step.thread.index()]);
+            (&mut visited[context as usize & (slots - 1)], &mut sums[step.thread.index()]);
         if *slot & bit == 0 {
             *slot |= bit;
             *sum = sum.wrapping_add(context);
@@ -102,6 +107,7 @@ pub(super) fn candidates(
             handicap: 0,
             generation,
             required: false,
+            is_futile: false,
         }
     };
     let racers = analysis
@@ -114,19 +120,22 @@ pub(super) fn candidates(
     for race in &analysis.races {
         let (first, second) = (race.first as usize, race.second as usize);
         let alike = taken.contains(&(steps[second].thread, steps[first].context()));
-        let handicap = handicap(&steps[first], &steps[second], alike);
+        let handicap = handicap(&steps[first], &steps[second], alike)
+            + if race.shifts_a_wait { WAIT_HANDICAP } else { 0 };
         // Races that hold the same step for the same thread lead to the same execution.
         match known.entry((first, steps[second].thread)) {
             Entry::Occupied(twin) => {
                 let twin: &mut Candidate = &mut found[*twin.get()];
+                twin.is_futile &= race.is_futile;
                 (twin.required, twin.handicap) =
-                    (twin.required || race.adjacent, twin.handicap.min(handicap));
+                    (twin.required || race.required, twin.handicap.min(handicap));
             }
             Entry::Vacant(slot) => {
                 slot.insert(found.len());
                 found.push(Candidate {
                     handicap,
-                    required: race.adjacent,
+                    required: race.required,
+                    is_futile: race.is_futile,
                     ..candidate(first, second, race.earliest.into())
                 });
             }
@@ -152,7 +161,10 @@ pub(super) fn candidates(
     let owners: Vec<_> = points.iter().map(|point| owner(point, steps)).collect();
     let mut repeated = FxHashSet::default();
     for (index, point) in points.iter().enumerate() {
-        let Some(step) = owners[index] else { continue };
+        let Some(step) = owners[index].filter(|step| !analysis.is_internal(*step as u32)) else {
+            continue;
+        };
+        let is_useful = analysis.ordinals[step] <= analysis.useful[point.taken.thread.index()];
         let kind = point.taken.kind;
         let same_step = (0..index).rev().take_while(|earlier| owners[*earlier] == Some(step));
         let settled: Vec<Choice> = same_step.map(|earlier| points[earlier].taken).collect();
@@ -160,10 +172,16 @@ pub(super) fn candidates(
             let mut add = |variant: u8, choices: &[Choice]| {
                 found.push(Candidate {
                     address: 0,
+                    is_futile: !is_useful,
                     choices: [&settled, choices].concat(),
                     handicap: CHOICE_HANDICAP + u32::from(variant) + u32::from(is_bounded(kind)),
-                    required: variant == 0,
-                    ..candidate(step, step, hash((kind, point.context, alternative, variant)))
+                    // Past the bound a repeat is no part of a proof, but is tried once all the same.
+                    required: (variant == 0 || is_bounded(kind)) && is_useful,
+                    ..candidate(
+                        step,
+                        step,
+                        hash((kind, point.context, alternative, variant, choices.len().min(4))),
+                    )
                 })
             };
             if alternative != point.taken.alternative {
@@ -189,9 +207,10 @@ fn repeat(points: &[ChoicePoint], context: Option<u64>, alternative: u32) -> Vec
         point.taken.kind == points[0].taken.kind
             && context.is_none_or(|context| point.context == context)
     };
+    let leads_to_more = |choice: &Choice| !is_bounded(choice.kind) && !choice.kind.is_at_atomic();
     let alike = points.iter().filter(is_alike);
     let mut choices: Vec<_> = alike.map(|point| Choice { alternative, ..point.taken }).collect();
-    if let Some(&last) = choices.last().filter(|_| context.is_none()) {
+    if let Some(&last) = choices.last().filter(|last| context.is_none() && leads_to_more(last)) {
         let ahead = (1..=REPEATS_AHEAD).map(|more| Choice { ordinal: last.ordinal + more, ..last });
         choices.extend(ahead);
     }

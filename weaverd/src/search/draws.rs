@@ -30,8 +30,8 @@ impl<S> WithChoices<S> {
                 let alike = points.iter().filter(|point| point.context == sample.context);
                 self.plan.fixed.extend(alike.map(|point| Choice { alternative, ..point.taken }));
             }
-            // The memory model has to know its stale loads before the execution starts.
-            _ if kind == ChoiceKind::WeakMemory => {
+            // The memory model has to know its choices before the execution starts.
+            _ if kind.is_at_atomic() => {
                 for _ in 0..1 << random.u32(..3) {
                     let point = &points[random.usize(..points.len())];
                     let alternative = random.u32(1..point.alternatives);

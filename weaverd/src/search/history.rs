@@ -30,6 +30,8 @@ pub(super) struct History {
     choices: Vec<(u32, Choice)>,
     /// How many steps each thread took.
     pub lengths: Vec<u32>,
+    /// How many of those a proof needs: see [`Analysis`].
+    useful: Vec<u32>,
 }
 
 pub(super) fn hash(value: impl std::hash::Hash) -> u64 {
@@ -51,6 +53,7 @@ impl History {
                 .map(|thread| vec![Epoch { start: 0, past: hash(thread) }])
                 .collect(),
             choices: Vec::new(),
+            useful: analysis.useful.clone(),
             lengths: vec![0; trace.threads],
         };
         for segment in &trace.segments {
@@ -122,10 +125,16 @@ impl History {
         hash(self.frontier(&self.lengths))
     }
 
-    /// How many steps of each thread are left without `held` and all that depends on it.
-    pub fn cut_before(&self, held: Place) -> Vec<u32> {
+    /// How many steps of each thread are left without `held` and all that depends on it, and
+    /// perhaps without the futile steps and all that depends on those.
+    pub fn cut_before(&self, held: Place, only_useful: bool) -> Vec<u32> {
         let mut cut = self.lengths.clone();
-        cut[held.thread.index()] = held.ordinal;
+        if only_useful {
+            cut.iter_mut()
+                .zip(&self.useful)
+                .for_each(|(steps, useful)| *steps = *useful.min(steps));
+        }
+        cut[held.thread.index()] = cut[held.thread.index()].min(held.ordinal);
         for (from, to) in &self.orders {
             if from.ordinal >= cut[from.thread.index()] {
                 cut[to.thread.index()] = cut[to.thread.index()].min(to.ordinal);

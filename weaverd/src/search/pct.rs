@@ -79,8 +79,9 @@ impl Scheduler for Pct {
 impl Strategy for Pct {
     fn plan(&mut self, profile: &Profile) -> bool {
         let count = CHANGE_POINTS[self.random.usize(..CHANGE_POINTS.len())];
-        let mut points: Vec<u64> =
-            (0..count).map(|_| self.random.u64(..profile.contended_steps.max(1))).collect();
+        let whole = profile.surveyed_steps.filter(|_| self.random.bool());
+        let steps = whole.unwrap_or(profile.contended_steps).max(1);
+        let mut points: Vec<u64> = (0..count).map(|_| self.random.u64(..steps)).collect();
         points.sort_unstable();
         self.gaps = (0..count)
             .rev()

@@ -7,6 +7,7 @@ use super::bounded::Bounded;
 use super::draws::WithChoices;
 use super::pct::Pct;
 use super::reversal::Reversal;
+use super::uniform::Uniform;
 use super::walk::Walk;
 use super::{Claim, Profile, Strategy};
 use crate::analysis::Analysis;
@@ -18,7 +19,7 @@ const HEAD_START: u64 = 24;
 /// A strategy that users can ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StrategyName {
-    /// Reversal first, and then in turn with PCT and the random walk.
+    /// Reversal first, and then in turn with PCT and the random walks.
     #[default]
     Auto,
     /// Race reversal alone.
@@ -27,7 +28,7 @@ pub enum StrategyName {
     Systematic,
     /// PCT, until the budget ends.
     Pct,
-    /// A random walk, until the budget ends.
+    /// Random walks, until the budget ends.
     Random,
 }
 
@@ -68,103 +69,106 @@ impl StrategyName {
     /// The strategy for one of a shard's jobs. Only the `leading` job tries to exhaust the space,
     /// since the others would repeat its work; they draw schedules of their own.
     pub fn build(self, seed: u64, shard: Shard, leading: bool) -> Box<dyn Strategy> {
-        match self {
-            StrategyName::Reversal => Box::new(Reversal::new(seed, shard)),
-            StrategyName::Systematic => Box::new(Bounded::new(shard)),
-            StrategyName::Pct => Box::new(WithChoices::new(Pct::new(seed), seed)),
-            StrategyName::Random => Box::new(WithChoices::new(Walk::new(seed), seed)),
-            StrategyName::Auto => Box::new(Portfolio {
-                reversal: Reversal::new(seed, shard),
-                pct: WithChoices::new(Pct::new(!seed), !seed),
-                walk: WithChoices::new(Walk::new(seed.rotate_left(32) ^ 1), seed),
-                turn: Turn::Reversal,
-                executions: 0,
-                leading,
-            }),
-        }
+        let other = seed.rotate_left(32) ^ 1;
+        let pct = |seed| Box::new(WithChoices::new(Pct::new(seed), seed)) as Box<dyn Strategy>;
+        let mut samplers: Vec<Box<dyn Strategy>> = vec![
+            Box::new(WithChoices::new(Walk::new(other), other)),
+            Box::new(WithChoices::new(Uniform::new(!other), !other)),
+        ];
+        let reversal = match self {
+            StrategyName::Reversal => return Box::new(Reversal::new(seed, shard)),
+            StrategyName::Systematic => return Box::new(Bounded::new(shard)),
+            StrategyName::Pct => return pct(seed),
+            StrategyName::Random => None,
+            StrategyName::Auto => {
+                samplers.insert(0, pct(!seed));
+                Some(Reversal::new(seed, shard))
+            }
+        };
+        Box::new(Portfolio { reversal, samplers, turn: None, executions: 0, samples: 0, leading })
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    Reversal,
-    Pct,
-    Walk,
-}
-
+/// Strategies that take turns.
 struct Portfolio {
-    reversal: Reversal,
-    pct: WithChoices<Pct>,
-    walk: WithChoices<Walk>,
-    turn: Turn,
+    reversal: Option<Reversal>,
+    samplers: Vec<Box<dyn Strategy>>,
+    /// The sampler whose turn it is, if it is not reversal's.
+    turn: Option<usize>,
     executions: u64,
+    samples: usize,
     leading: bool,
 }
 
 impl Portfolio {
-    fn current(&mut self) -> &mut dyn Strategy {
-        match self.turn {
-            Turn::Reversal => &mut self.reversal,
-            Turn::Pct => &mut self.pct,
-            Turn::Walk => &mut self.walk,
+    fn current(&self) -> &dyn Strategy {
+        match (self.turn, &self.reversal) {
+            (None, Some(reversal)) => reversal,
+            (turn, _) => &*self.samplers[turn.unwrap_or(0)],
         }
+    }
+
+    /// Reversal, if it is this job's to exhaust the space with.
+    fn prover(&self) -> Option<&Reversal> {
+        self.reversal.as_ref().filter(|_| self.leading)
     }
 }
 
 impl Scheduler for Portfolio {
     fn choose(&mut self, view: &View) -> Option<Grant> {
-        self.current().choose(view)
+        match self.turn {
+            Some(turn) => self.samplers[turn].choose(view),
+            None => self.reversal.as_mut()?.choose(view),
+        }
     }
 
     fn detail(&self) -> Detail {
-        match self.turn {
-            Turn::Reversal => self.reversal.detail(),
-            Turn::Pct => self.pct.detail(),
-            Turn::Walk => self.walk.detail(),
-        }
+        self.current().detail()
     }
 }
 
 impl Strategy for Portfolio {
     fn plan(&mut self, profile: &Profile) -> bool {
-        use Turn::*;
-        let turns: &[Turn] = match (self.leading, self.reversal.may_exhaust()) {
-            (false, true) => &[Pct, Pct, Walk],
-            (true, _) if self.executions < HEAD_START => &[Reversal],
-            (true, true) => &[Reversal, Reversal, Pct, Reversal, Reversal, Walk],
-            (_, false) => &[Reversal, Pct, Reversal, Walk],
-        };
-        self.turn = turns[self.executions as usize % turns.len()];
         self.executions += 1;
-        if self.claim() == Claim::Everything {
-            return false;
+        if let Some(reversal) = &mut self.reversal {
+            let is_its_turn = match (self.leading, reversal.may_exhaust()) {
+                (false, true) => false,
+                (true, _) if self.executions <= HEAD_START => true,
+                (true, true) => !self.executions.is_multiple_of(3),
+                (_, false) => self.executions % 2 == 1,
+            };
+            if is_its_turn && reversal.plan(profile) {
+                self.turn = None;
+                return true;
+            }
         }
-        if !self.current().plan(profile) {
-            self.turn = Pct;
-            return self.claim() != Claim::Everything && self.pct.plan(profile);
-        }
-        true
+        let turn = *self.turn.insert(self.samples % self.samplers.len());
+        self.samples += 1;
+        self.claim() != Claim::Everything && self.samplers[turn].plan(profile)
     }
 
     fn choices(&self) -> ChoicePlan {
-        match self.turn {
-            Turn::Reversal => self.reversal.choices(),
-            Turn::Pct => self.pct.choices(),
-            Turn::Walk => self.walk.choices(),
-        }
+        self.current().choices()
     }
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
         // What a random execution reached is a place to reverse races from, too.
-        if self.turn == Turn::Reversal
-            || analysis.is_some() && !(self.leading && self.reversal.may_exhaust())
-        {
-            self.reversal.learn(trace, analysis);
+        let is_wanted = self.turn.is_none() || analysis.is_some() && !self.may_exhaust();
+        if let Some(reversal) = self.reversal.as_mut().filter(|_| is_wanted) {
+            reversal.learn(trace, analysis);
         }
     }
 
+    fn may_exhaust(&self) -> bool {
+        self.prover().is_some_and(Strategy::may_exhaust)
+    }
+
+    fn gap(&self) -> Option<&'static str> {
+        self.prover().map_or_else(|| self.samplers[0].gap(), Strategy::gap)
+    }
+
     fn claim(&self) -> Claim {
-        if self.leading { self.reversal.claim() } else { Claim::Nothing }
+        self.prover().map_or(Claim::Nothing, Strategy::claim)
     }
 }
 

@@ -32,6 +32,15 @@ impl Priorities {
         if view.of(view.last) == Readiness::Yielding {
             self.demote(view.last);
         }
+        self.highest(view)
+    }
+
+    pub fn has_demoted(&self) -> bool {
+        self.lowest < 0
+    }
+
+    /// The highest thread that can run.
+    pub fn highest(&mut self, view: &View) -> Option<ThreadId> {
         let early = self.fires_early;
         let eligible =
             view.those(|readiness| readiness.is_ready() || early && readiness == Readiness::Early);

@@ -1,25 +1,20 @@
 //! What executions have shown of a program, for the strategies that choose at random.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 
-use crate::schedule::{ChoiceKind, ChoicePoint, StepKind, Trace};
-
-/// How many classes contended addresses are spread over. Class 0 is for all others.
-const CLASSES: u64 = 127;
-
-/// The class of a contended address.
-pub fn class_of(address: u64) -> u8 {
-    1 + (rustc_hash::FxBuildHasher.hash_one(address) % CLASSES) as u8
-}
+use crate::schedule::{ChoiceKind, ChoicePoint, StepKind, ThreadId, Trace};
 
 /// Counts from the latest executions.
 #[derive(Default)]
 pub struct Profile {
     /// About how many steps on contended memory an execution takes.
     pub contended_steps: u64,
-    /// A class for each step on contended memory in a recent execution.
-    pub classes: Vec<u8>,
+    /// How many there are in all, if executions are too long to log to their ends.
+    pub surveyed_steps: Option<u64>,
+    /// The class and the thread of each step on contended memory in a recent execution.
+    pub classes: Vec<(u8, ThreadId)>,
+    /// The thread that spawned each thread, of those that were spawned in it.
+    pub parents: Vec<Option<ThreadId>>,
     /// Whether the program has been seen to use the clock or timeouts.
     pub uses_time: bool,
     /// For each kind of choice, the points of the latest execution that had any.
@@ -30,7 +25,14 @@ impl Profile {
     /// Takes in one more execution.
     pub fn learn(&mut self, trace: &Trace) {
         self.classes.clear();
-        self.classes.extend(trace.steps.iter().map(|step| step.class).filter(|class| *class != 0));
+        let (mut spawners, mut reads_clock) = (Vec::new(), false);
+        for step in &trace.steps {
+            self.classes.extend((step.class != 0).then_some((step.class, step.thread)));
+            spawners.extend((step.kind == StepKind::Spawn).then_some(Some(step.thread)));
+            reads_clock |= step.kind == StepKind::Clock;
+        }
+        self.parents = vec![None; trace.threads.saturating_sub(spawners.len())];
+        self.parents.extend(spawners);
         let contended = self.classes.len() as u64;
         // Spinning inflates some executions, so the estimate rises more slowly than it falls.
         self.contended_steps = match self.contended_steps {
@@ -48,8 +50,30 @@ impl Profile {
             }
             points.push(*point);
         }
-        self.uses_time |= trace.open_ended
-            || trace.edges.iter().any(|edge| edge.timed)
-            || trace.steps.iter().any(|step| step.kind == StepKind::Clock);
+        self.uses_time |=
+            trace.open_ended || trace.edges.iter().any(|edge| edge.timed) || reads_clock;
+    }
+
+    /// Draws a few classes of contended memory, as a bit for each.
+    pub(super) fn draw_focus(&self, random: &mut fastrand::Rng) -> u128 {
+        let all = self.classes.iter().fold(0u128, |all, (class, _)| all | 1 << class);
+        let mut draw = || {
+            // Half the time a quiet location is as likely as a busy one.
+            let class = if random.bool() {
+                let mut each = (0..128).filter(|class| all >> class & 1 != 0);
+                each.nth(random.usize(..all.count_ones().max(1) as usize))
+            } else {
+                random.choice(&self.classes).map(|(class, _)| *class)
+            };
+            (class.map_or(0, |class| 1u128 << class), random.u32(..4))
+        };
+        let (first, more) = draw();
+        (1..1 << more).fold(first, |focus, _| focus | draw().0)
+    }
+
+    /// The thread of each recent step on the classes in `focus`.
+    pub(super) fn steps_in(&self, focus: u128) -> impl Iterator<Item = ThreadId> {
+        let steps = self.classes.iter().filter(move |(class, _)| focus >> class & 1 != 0);
+        steps.map(|(_, thread)| *thread)
     }
 }

@@ -17,9 +17,12 @@ use super::alternatives::{MOST_ALTERNATIVES, within_bounds};
 use super::candidate::{Candidate, candidates, waits_at};
 use super::history::{History, hash};
 use super::priorities::Priorities;
+use super::strategy::gap;
 use super::{Claim, Profile, Shard, Strategy};
 use crate::analysis::Analysis;
-use crate::schedule::{Choice, ChoicePlan, Follow, Grant, Scheduler, ThreadId, Trace, Until, View};
+use crate::schedule::{
+    Choice, ChoicePlan, Follow, Grant, Readiness, Scheduler, ThreadId, Trace, Until, View,
+};
 
 /// Past these the space is taken to be inexhaustible, and only the most promising work is kept.
 const MOST_HISTORY_BYTES: usize = 24 << 20;
@@ -31,6 +34,8 @@ const NEW_CANDIDATES: usize = 24;
 const LOCK_GENERATIONS: u32 = 8;
 /// Puts the races of the first execution that other shards start from behind all other work.
 const FOREIGN_COST: u32 = 1 << 24;
+/// For this many executions, a proof that may yet end takes only the short cuts of new kinds.
+const SMALL_PROOF: u64 = 300;
 const MOST_COUNTED_KINDS: usize = 1 << 19;
 
 /// Lower is sooner.
@@ -73,6 +78,7 @@ pub struct Reversal {
     queue: BinaryHeap<Queued>,
     tries: FxHashMap<u64, u32>,
     seen: FxHashSet<u64>,
+    pairs: FxHashSet<(u64, u64)>,
     /// `None` once the space is known to be too large, or not to be captured by its traces.
     ledger: Option<Ledger>,
     started: bool,
@@ -88,6 +94,11 @@ pub struct Reversal {
     held: (usize, u64),
     priorities: Priorities,
     is_pending: bool,
+    is_required: bool,
+    runs: u64,
+    is_beyond_proof: bool,
+    /// Why the ledger was given up, if no trace says.
+    gap: Option<&'static str>,
 }
 
 impl Reversal {
@@ -97,6 +108,7 @@ impl Reversal {
             queue: BinaryHeap::new(),
             tries: FxHashMap::default(),
             seen: FxHashSet::default(),
+            pairs: FxHashSet::default(),
             ledger: Some(Ledger::default()),
             started: false,
             shard,
@@ -109,12 +121,11 @@ impl Reversal {
             held: Default::default(),
             priorities: Priorities::default(),
             is_pending: false,
+            is_required: true,
+            runs: 0,
+            is_beyond_proof: false,
+            gap: None,
         }
-    }
-
-    /// Whether it may yet exhaust the space.
-    pub fn may_exhaust(&self) -> bool {
-        self.ledger.is_some()
     }
 
     fn cost(&self, candidate: &Candidate) -> u32 {
@@ -150,10 +161,27 @@ impl Reversal {
         })
     }
 
-    fn record(&mut self, history: &Rc<History>, exact: bool) {
-        self.ledger.take_if(|ledger| {
-            !exact || ledger.bytes > MOST_HISTORY_BYTES || self.queue.len() > MOST_CANDIDATES
-        });
+    fn give_up_proof(&mut self, gap: &'static str) {
+        if self.ledger.take().is_some() {
+            self.gap = Some(gap);
+        }
+    }
+
+    /// Whether an execution has a write and a later access, in two threads, whose code has not met
+    /// in that order before.
+    fn meets_new_pair(&mut self, trace: &Trace, analysis: &Analysis) -> bool {
+        let known = self.pairs.len();
+        let context = |step: &u32| trace.steps[*step as usize].context();
+        let races = analysis.races.iter().filter(|race| race.required);
+        self.pairs.extend(races.map(|race| (context(&race.first), context(&race.second))));
+        self.pairs.len() > known
+    }
+
+    fn record(&mut self, history: &Rc<History>) {
+        let is_full = |ledger: &Ledger| ledger.bytes > MOST_HISTORY_BYTES;
+        if self.ledger.as_ref().is_some_and(is_full) || self.queue.len() > MOST_CANDIDATES {
+            self.give_up_proof(gap::TOO_MANY);
+        }
         if let Some(ledger) = &mut self.ledger {
             for past in history.pasts() {
                 ledger.with_past.entry(past).or_default().push(ledger.histories.len() as u32);
@@ -205,6 +233,9 @@ impl Scheduler for Reversal {
         // The target goes first, even if it has to time out or has just yielded.
         let thread = if is_first && view.of(target).is_possible() {
             target
+        } else if self.ledger.is_some() && view.of(view.last) == Readiness::Runnable {
+            // A switch at a wake-up would split an operation that a proof takes as one.
+            view.last
         } else {
             self.priorities.pick(view)?
         };
@@ -228,12 +259,22 @@ impl Strategy for Reversal {
             if let Some(ledger) = &mut self.ledger {
                 ledger.required -= usize::from(candidate.required);
             }
-            let cut = candidate.history.cut_before(candidate.held);
+            let cut = candidate.history.cut_before(candidate.held, candidate.required);
             self.choices.clear();
             self.choices.extend(candidate.history.choices_in(&cut));
             self.choices.extend(&candidate.choices);
-            let is_beyond_proof = self.ledger.is_some() && !within_bounds(&self.choices);
-            if is_beyond_proof || self.is_covered(&candidate, &cut) {
+            let is_in_proof = !candidate.is_futile && within_bounds(&self.choices);
+            self.is_beyond_proof = self.ledger.is_some() && !is_in_proof;
+            let is_short_cut =
+                self.ledger.is_some() && !candidate.required && self.runs < SMALL_PROOF;
+            let is_new = !self.tries.contains_key(&candidate.kind[0]);
+            let is_worthwhile = match () {
+                () if self.is_beyond_proof => {
+                    is_new && (candidate.is_futile || candidate.choices.len() > 1)
+                }
+                () => is_new || !is_short_cut,
+            };
+            if !is_worthwhile || self.is_covered(&candidate, &cut) {
                 continue;
             }
             for kind in candidate.kind {
@@ -244,6 +285,7 @@ impl Strategy for Reversal {
             (self.roles, self.stall) =
                 (Some((candidate.held.thread, candidate.target)), candidate.stall);
             (self.generation, self.priorities) = (candidate.generation, Priorities::default());
+            (self.is_required, self.runs) = (candidate.required, self.runs + 1);
             return true;
         }
         self.is_pending = false;
@@ -256,10 +298,20 @@ impl Strategy for Reversal {
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
         let was_planned = std::mem::take(&mut self.is_pending);
-        if was_planned && (self.prefix.divergence.is_some() || analysis.is_none()) {
-            self.ledger = None;
+        if was_planned && self.is_beyond_proof {
+            return;
         }
-        let Some(analysis) = analysis else { return };
+        let Some(analysis) = analysis else {
+            self.ledger.take_if(|_| was_planned);
+            return;
+        };
+        self.ledger.take_if(|_| analysis.gaps.iter().any(|gap| gap.hides_schedules()));
+        if was_planned && self.is_required && self.prefix.divergence.is_some() {
+            self.give_up_proof(gap::DIVERGED);
+        }
+        if trace.choice_points.iter().any(|point| point.alternatives > MOST_ALTERNATIVES) {
+            self.give_up_proof(gap::WIDE_CHOICE);
+        }
         let (start, address) = self.held;
         // Locks are mostly right, and their slow paths have endless races of their own.
         if was_planned
@@ -278,9 +330,11 @@ impl Strategy for Reversal {
         if !self.seen.insert(hash((history.identity(), stalls))) {
             return;
         }
-        let is_wide = trace.choice_points.iter().any(|p| p.alternatives > MOST_ALTERNATIVES);
-        let is_timed = trace.edges.iter().any(|edge| edge.timed);
-        self.record(&history, analysis.exact && !is_timed && !is_wide);
+        self.record(&history);
+        // What reaches something new is built on as if it were the first execution.
+        if self.meets_new_pair(trace, analysis) {
+            self.generation = self.generation.min(1);
+        }
         let mut found = candidates(trace, analysis, &history, self.generation + 1);
         if let Some(ledger) = &mut self.ledger {
             ledger.required += found.iter().filter(|candidate| candidate.required).count();
@@ -308,6 +362,14 @@ impl Strategy for Reversal {
         if !exhaustive {
             self.forget();
         }
+    }
+
+    fn may_exhaust(&self) -> bool {
+        self.ledger.is_some()
+    }
+
+    fn gap(&self) -> Option<&'static str> {
+        self.gap
     }
 
     fn claim(&self) -> Claim {

@@ -16,10 +16,29 @@ pub trait Strategy: Scheduler {
     /// Learns from the execution that it planned. `analysis` is there if every step was logged.
     fn learn(&mut self, _trace: &Trace, _analysis: Option<&Analysis>) {}
 
+    /// Whether it may yet exhaust the space.
+    fn may_exhaust(&self) -> bool {
+        false
+    }
+
+    /// Why it cannot, if the reason lies with it rather than with some trace.
+    fn gap(&self) -> Option<&'static str> {
+        Some(gap::SAMPLED)
+    }
+
     /// What it has exhausted.
     fn claim(&self) -> Claim {
         Claim::Nothing
     }
+}
+
+/// Why a strategy cannot exhaust a space.
+pub(super) mod gap {
+    pub const SAMPLED: &str = "this strategy only samples schedules";
+    pub const SHARDED: &str = "other shards have part of the search";
+    pub const TOO_MANY: &str = "there are too many interleavings to keep track of";
+    pub const DIVERGED: &str = "the program did not do the same under the same schedule";
+    pub const WIDE_CHOICE: &str = "a choice has too many alternatives to try";
 }
 
 /// A space of schedules that a search has covered.

@@ -1,4 +1,4 @@
-//! A selective random walk, after SURW (Zhao and others, ASPLOS 2025) and POS (Yuan and others, CAV
+//! A selective random walk, after POS (Yuan and others, CAV
 //! 2018). Each execution picks a few contended locations. After a run of steps on them a thread
 //! draws a new priority, and one that draws low waits long.
 
@@ -70,16 +70,8 @@ impl Scheduler for Walk {
 
 impl Strategy for Walk {
     fn plan(&mut self, profile: &Profile) -> bool {
-        let mut classes = profile.classes.clone();
-        classes.sort_unstable();
-        classes.dedup();
-        self.focus = 0;
-        for _ in 0..1 << self.random.u32(..4) {
-            // Half the time a quiet location is as likely as a busy one.
-            let pool = if self.random.bool() { &classes } else { &profile.classes };
-            self.focus |= self.random.choice(pool).map_or(0, |class| 1 << class);
-        }
-        let steps = profile.classes.iter().filter(|class| self.focus >> **class & 1 != 0).count();
+        self.focus = profile.draw_focus(&mut self.random);
+        let steps = profile.steps_in(self.focus).count();
         self.longest_run = 1 + (steps as u64 >> self.random.u32(1..6));
         self.run = 0;
         (self.priorities, self.switches, self.uses_time) =
