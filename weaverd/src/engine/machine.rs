@@ -71,6 +71,9 @@ pub(crate) struct State {
     /// How often the clock had been read at the last tick of any thread.
     pub clock_reads_at_tick: u64,
     pub gaps: BTreeSet<Gap>,
+    pub first_draw: Option<super::seeds::FirstDraw>,
+    /// Whether a snapshot has been taken before the first draw of random bytes.
+    pub has_paused_to_draw: bool,
     pub hooked: super::tasks::Hooked,
     pub aliases: super::calls::Aliases,
     pub output: Vec<u8>,

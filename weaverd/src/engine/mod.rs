@@ -15,6 +15,7 @@ mod races;
 mod recorder;
 mod run;
 mod scratch;
+mod seeds;
 mod signals;
 mod snapshot;
 mod spurious;

@@ -30,6 +30,8 @@ pub(super) enum Halt {
     Start,
     /// The subject is about to take on kernel state that no later snapshot could copy.
     Entangling,
+    /// The subject is about to draw its first random bytes.
+    Drawing,
 }
 
 /// What a stop leads to: `None` if the same thread just goes on.

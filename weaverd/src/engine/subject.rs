@@ -71,6 +71,7 @@ pub struct Subject {
     /// The latest snapshot from before the current search, and the latest from within it.
     base: Option<Snapshot>,
     inner: Option<Snapshot>,
+    pub(super) seeding: super::seeds::Seeding,
     /// The process whose id the subject knows as its own.
     first: Option<Rc<Zygote>>,
     /// Whether the machine has moved on from where the next execution starts.
@@ -150,6 +151,7 @@ impl Subject {
             launch: launch.clone(),
             base: None,
             inner: None,
+            seeding: Default::default(),
             first: None,
             spent: false,
             results: Vec::new(),
@@ -201,6 +203,7 @@ impl Subject {
                     return Ok(Pause::Told(message));
                 }
                 Halt::Search(_, options) => {
+                    self.seeding.before_draws = None;
                     self.machine.scratch.set_up_repeats = self.machine.state.entangled;
                     return self.checkpoint().map(|()| Pause::Search(options));
                 }
@@ -227,6 +230,7 @@ impl Subject {
     }
 
     pub(super) fn execute_unjudged(&mut self, driver: &mut dyn Driver) -> Result<Execution> {
+        self.follow_seed();
         self.restart()?;
         self.spent = true;
         let outcome = match self.prepare()? {
@@ -292,12 +296,19 @@ impl Subject {
 
     fn restart(&mut self) -> Result<()> {
         if std::mem::take(&mut self.spent) {
+            let latest = [&self.inner, &self.base, &self.seeding.before_draws];
             self.machine
-                .restore(self.inner.as_ref().or(self.base.as_ref()).ok_or(Error::Unrestartable)?)?;
+                .restore(latest.into_iter().flatten().next().ok_or(Error::Unrestartable)?)?;
         }
         self.machine.process.set_deadline(Instant::now().checked_add(self.time_limit));
         self.machine.start_recording(None);
         Ok(())
+    }
+
+    /// Makes the next execution start from before the search, or even from before `base`.
+    pub(super) fn go_back(&mut self, past_base: bool) {
+        self.base.take_if(|_| past_base);
+        (self.inner, self.spent) = (None, true);
     }
 
     /// Takes a snapshot here, if one is possible.
@@ -324,6 +335,10 @@ impl Subject {
             match self.machine.run_by_default()? {
                 Halt::Paused => {}
                 Halt::Entangling => self.take_snapshot()?,
+                Halt::Drawing => {
+                    self.take_snapshot()?;
+                    self.seeding.before_draws = self.base.take();
+                }
                 Halt::Search(..) if self.machine.state.searches < self.results.len() => {
                     let result = &self.results[self.machine.state.searches];
                     self.machine.scratch.pass_search(self.machine.state.searches)?;
@@ -348,6 +363,7 @@ impl Subject {
                     let state = &mut self.machine.state;
                     (state.phase, state.whole_program) =
                         (Phase::Preparing { until_race: value != 0 }, false);
+                    state.first_draw = None;
                     state.output.clear();
                     state.observations.clear();
                     let company = state.world.live().count() > 1 + usize::from(state.has_harness);
@@ -357,6 +373,9 @@ impl Subject {
                 }
                 Halt::Spawn | Halt::Start => self.start_searching()?,
                 Halt::Ended(outcome) if !outside || outcome == Outcome::Abandoned => {
+                    return Ok(Some(outcome));
+                }
+                Halt::Ended(outcome) if self.machine.chosen_seed() != 0 => {
                     return Ok(Some(outcome));
                 }
                 Halt::Ended(_) => return Err(Error::Unrestartable),
@@ -405,6 +424,7 @@ impl Subject {
         trace.whole |= machine.state.phase != Phase::Searching;
         trace.gaps.extend(machine.state.gaps.iter().cloned());
         machine.conclude_tasks(&mut trace);
+        machine.record_seed(&mut trace);
         let view = machine.view();
         let others =
             view.those(Readiness::is_possible).filter(|thread| *thread != machine.running());

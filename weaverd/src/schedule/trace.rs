@@ -102,6 +102,8 @@ pub struct Trace {
     pub edges: Vec<Edge>,
     /// Ordered by `step`.
     pub buffers: Vec<Buffer>,
+    /// The stack of each new thread, with how many steps had been logged. One may be used again.
+    pub stacks: Vec<(u64, std::ops::Range<u64>)>,
     /// Who ran, counted in logged steps.
     pub segments: Vec<Segment>,
     /// How many threads there were.

@@ -131,6 +131,9 @@ impl Machine {
         if let Some(replacement) = self.replacement(call)? {
             return Ok(Done::Halts(Halt::Replace(Box::new(replacement))));
         }
+        if self.starts_drawing(call.thread, call.number, call.arguments[0]) {
+            return Ok(Done::Deferred(Halt::Drawing));
+        }
         let footprint = self.footprint(call)?;
         if footprint >= Footprint::Shared
             && !std::mem::replace(&mut self.state.entangled, true)

@@ -29,6 +29,8 @@ pub(super) struct Cloning {
     pub flags: u64,
     /// The child's stack pointer, or 0 for the parent's.
     pub stack: u64,
+    /// The lowest address of its stack, if that is known.
+    stack_base: u64,
     pub parent_tid: u64,
     pub child_tid: u64,
     pub tls: u64,
@@ -44,12 +46,19 @@ impl Machine {
     fn cloning(&self, call: Call) -> Result<Cloning> {
         Ok(match (call.number, call.arguments) {
             (SYS_clone, [flags, stack, parent_tid, child_tid, tls, _]) => {
-                Cloning { flags, stack, parent_tid, child_tid, tls }
+                Cloning { flags, stack, stack_base: 0, parent_tid, child_tid, tls }
             }
             (SYS_clone3, [arguments, ..]) => {
                 let [flags, _, child_tid, parent_tid, _, base, size, tls] =
                     self.process.read_words(arguments)?;
-                Cloning { flags, stack: base.wrapping_add(size), parent_tid, child_tid, tls }
+                Cloning {
+                    flags,
+                    stack: base.wrapping_add(size),
+                    stack_base: base,
+                    parent_tid,
+                    child_tid,
+                    tls,
+                }
             }
             _ => Cloning::default(),
         })
@@ -124,6 +133,14 @@ impl Machine {
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
+        if cloning.stack_base != 0 && cloning.has(CLONE_SETTLS) {
+            // The thread's descriptor and thread-local storage sit on top of its stack.
+            let top =
+                cloning.tls.max(cloning.stack).next_multiple_of(crate::sys::abi::layout::PAGE);
+            let [base, top] =
+                [cloning.stack_base, top].map(|at| self.state.world.global_address(at));
+            self.recorder.trace.stacks.push((self.recorder.steps, base..top));
+        }
         self.recorder.checker.thread_starts(child, self.state.world.global_address(cloning.tls));
         Ok(Done::Returns(tid as i64))
     }
@@ -200,9 +217,10 @@ impl Machine {
 
     pub(in crate::engine) fn draw_random(&mut self, id: ThreadId, bytes: &mut [u8]) {
         self.state.world.inputs += 1;
+        let seed = if bytes.is_empty() { self.seed } else { self.seed_for(id) };
         let thread = self.state.world.thread_mut(id);
         thread.random_draws += 1;
-        random::fill(self.seed, id, thread.random_draws, bytes);
+        random::fill(seed, id, thread.random_draws, bytes);
     }
 
     pub(super) fn give_random(&mut self, id: ThreadId, address: u64, len: u64) -> Result<i64> {
