@@ -1,6 +1,7 @@
 //! The process tree: who is whose child, who has ended, and which memory they share.
 
 use std::ops::Range;
+use std::path::Path;
 use std::rc::Rc;
 
 use super::{Thread, World};
@@ -96,10 +97,12 @@ pub struct Record {
     /// The process whose memory it runs in: itself, or its parent after `vfork`.
     pub space: ProcessId,
     pub has_executed: bool,
-    /// The name of the program that it, or an ancestor, has executed.
-    pub program: Option<Rc<str>>,
+    /// The program that it, or an ancestor, has executed.
+    pub program: Option<Rc<Path>>,
     /// Its shared mappings, each with the global address of its start.
     pub shared: Vec<(SharedMapping, u64)>,
+    /// The thread of it that last waited for a record lock, and the process that held the lock.
+    pub awaited_lock: Option<(ThreadId, ProcessId)>,
     /// The process behind each pidfd that it has opened.
     pub pidfds: Vec<(i32, ProcessId)>,
 }
@@ -114,7 +117,20 @@ impl Record {
     }
 }
 
-/// Empty until the first process forks or executes a program inside a search.
+/// What a timer of `timer_create` sends.
+#[derive(Clone)]
+pub struct SignalTimer {
+    pub owner: ProcessId,
+    pub id: i32,
+    /// False once it has been deleted. Its id is not used again.
+    pub exists: bool,
+    pub signal: Option<i32>,
+    pub thread: Option<ThreadId>,
+    pub value: u64,
+    pub overruns: i32,
+}
+
+/// Has no processes until the first process forks or executes a program inside a search.
 #[derive(Clone, Default)]
 pub struct Processes {
     /// The process that the world's signals, timers, descriptors and mappings belong to.
@@ -122,8 +138,11 @@ pub struct Processes {
     /// Those that adopt their orphaned descendants.
     subreapers: Vec<ProcessId>,
     pub all: Vec<Record>,
+    pub timers: Vec<SignalTimer>,
     /// The global address of offset 0 in each object that has been mapped.
     objects: Vec<((u64, u64), u64)>,
+    /// Whether the call in progress is on a private futex, which shared memory does not share.
+    pub in_private_futex: bool,
     /// Whether any of them has made a FIFO.
     pub has_fifos: bool,
     /// Threads that wait for a FIFO's writer: each with the address of the path, and its descriptor.
@@ -220,7 +239,8 @@ impl World {
         let Some(process) = self.processes.all.get(self.processes.current.index()) else {
             return address;
         };
-        match process.shared.iter().find(|(mapping, _)| mapping.range.contains(&address)) {
+        let shared = process.shared.iter().find(|(mapping, _)| mapping.range.contains(&address));
+        match shared.filter(|_| !self.processes.in_private_futex) {
             Some((mapping, start)) => start + (address - mapping.range.start),
             None if address == 0 => 0,
             None => tag(process.space, address),

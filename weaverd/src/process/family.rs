@@ -50,6 +50,12 @@ impl Memory for Member {
     }
 }
 
+impl Memory for Process {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        Process::read(self, address, buffer).is_ok()
+    }
+}
+
 impl Drop for Member {
     fn drop(&mut self) {
         if self.alive {

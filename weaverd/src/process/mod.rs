@@ -7,6 +7,7 @@ pub mod agent;
 mod boot;
 mod children;
 mod family;
+mod family_slices;
 mod guards;
 mod handover;
 mod image;
@@ -19,6 +20,7 @@ use std::time::Instant;
 use children::Children;
 pub use children::Inheritance;
 pub use family::{Member, OWN_SCRATCH};
+pub use family_slices::TIME_SLICE;
 pub use guards::fault_address;
 pub use image::{Image, Loaded};
 use libc::{c_long, user_regs_struct};
@@ -29,7 +31,7 @@ pub use watchdog::{interrupt, interrupted};
 
 use crate::address::Registers;
 use crate::error::{Error, Result};
-use crate::sys::abi::layout::PAGE;
+use crate::sys::abi::layout::{AGENT, AGENT_END, PAGE};
 use crate::sys::abi::{command, quick_calls, reason};
 use crate::sys::{Event, Shared, Tracee};
 
@@ -45,6 +47,8 @@ pub enum Stop {
     NativeSyscall,
     /// It faulted. Its `rip` is that of the code that really ran.
     Fault(SignalInfo),
+    /// It has run untranslated code for a whole [`TIME_SLICE`].
+    Interrupted,
     /// The process replaced its image.
     Executed,
 }
@@ -80,6 +84,7 @@ pub struct Process {
     /// Signals that the kernel sent it and that the model has yet to take over.
     pub arrived: Vec<SignalInfo>,
     watchdog: Watchdog,
+    pub slices: family_slices::SliceTimer,
     handover: handover::Handover,
 }
 
@@ -255,7 +260,11 @@ impl Process {
         if !control.sets_fs_base {
             self.tracee.set_fs_base(context.registers.fs_base)?;
         }
-        let stop = self.issue(command::RESUME, native)?;
+        if native && self.slices.is_wanted {
+            self.slices.start(self.tracee.pid());
+        }
+        let stop = self.issue(command::RESUME, native);
+        let stop = if self.slices.stop() { Stop::Interrupted } else { stop? };
         if !matches!(stop, Stop::Agent(_)) {
             let registers =
                 from_kernel(&self.tracee.registers()?, matches!(stop, Stop::NativeSyscall));
@@ -302,8 +311,28 @@ impl Process {
         Error::Killed(signal)
     }
 
-    /// Waits for this process, and keeps its children going meanwhile.
+    /// Waits for this process. The end of a time slice passes for a system call, until `resume`.
     fn next_event(&mut self) -> Result<Event> {
+        loop {
+            let event = self.next_own_event()?;
+            if event != Event::Signal(libc::SIGSTOP)
+                || !self.slices.has_signalled(self.tracee.pid())
+            {
+                return Ok(event);
+            }
+            if !self.slices.is_running() {
+                self.tracee.resume(0)?;
+            } else if (AGENT..AGENT_END).contains(&self.tracee.registers()?.rip) {
+                self.tracee.resume_to_syscall()?;
+            } else {
+                self.slices.expire();
+                return Ok(Event::Syscall);
+            }
+        }
+    }
+
+    /// Waits for this process, and keeps its children going meanwhile.
+    fn next_own_event(&mut self) -> Result<Event> {
         while self.children.any() {
             match Tracee::wait_any()? {
                 (tracee, event) if tracee == self.tracee => return Ok(event),

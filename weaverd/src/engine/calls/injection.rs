@@ -7,6 +7,7 @@ use libc::*;
 use super::{Call, Done, fails, table};
 use crate::engine::machine::Phase;
 use crate::engine::{Machine, Result, Wait};
+use crate::model::descriptors::Kind;
 use crate::model::processes::{Change, ProcessId};
 use crate::model::signals::{Effect, bit};
 use crate::model::timers::TimerId;
@@ -16,6 +17,67 @@ use crate::schedule::{ChoiceKind, Fault, ThreadId};
 const NOT_SENT: [i32; 15] = [
     SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGSYS, SIGPIPE, SIGXFSZ, SIGHUP, SIGINT,
     SIGQUIT, SIGTERM, 32, 33,
+];
+
+/// Calls whose effects no other process can see, or that dying has as well.
+const UNSEEN: &[c_long] = &[
+    SYS_stat,
+    SYS_lstat,
+    SYS_fstat,
+    SYS_newfstatat,
+    SYS_statx,
+    SYS_statfs,
+    SYS_fstatfs,
+    SYS_access,
+    SYS_faccessat,
+    SYS_faccessat2,
+    SYS_readlink,
+    SYS_readlinkat,
+    SYS_getdents64,
+    SYS_getcwd,
+    SYS_pread64,
+    SYS_preadv,
+    SYS_lseek,
+    SYS_fadvise64,
+    SYS_close,
+    SYS_dup,
+    SYS_dup2,
+    SYS_dup3,
+    SYS_pipe,
+    SYS_pipe2,
+    SYS_socket,
+    SYS_socketpair,
+    SYS_chdir,
+    SYS_fchdir,
+    SYS_umask,
+    SYS_ioctl,
+    SYS_mmap,
+    SYS_munmap,
+    SYS_mprotect,
+    SYS_mremap,
+    SYS_madvise,
+    SYS_brk,
+    SYS_arch_prctl,
+    SYS_prctl,
+    SYS_set_tid_address,
+    SYS_rt_sigaction,
+    SYS_rt_sigreturn,
+    SYS_getrandom,
+    SYS_prlimit64,
+    SYS_getuid,
+    SYS_geteuid,
+    SYS_getgid,
+    SYS_getegid,
+    SYS_getppid,
+    SYS_getpgrp,
+    SYS_uname,
+    SYS_sysinfo,
+    SYS_getrusage,
+    SYS_execve,
+    SYS_poll,
+    SYS_ppoll,
+    SYS_select,
+    SYS_pselect6,
 ];
 
 impl Machine {
@@ -49,7 +111,7 @@ impl Machine {
     /// May kill a child before a call that others could see. Says whether it did.
     pub(super) fn injects_kill(&mut self, call: Call) -> Result<bool> {
         let id = self.current();
-        if id == ProcessId::FIRST || !self.allows(Fault::Kill) {
+        if id == ProcessId::FIRST || !self.allows(Fault::Kill) || !self.is_worth_a_kill(call) {
             return Ok(false);
         }
         if self.state.world.processes.shares_memory(id) {
@@ -63,6 +125,29 @@ impl Machine {
             self.end_process(id, Change::Killed(SIGKILL))?;
         }
         Ok(is_killed)
+    }
+
+    /// Whether dying before a call leaves anything other than dying before the next one does.
+    fn is_worth_a_kill(&self, call: Call) -> bool {
+        let [first, second, ..] = call.arguments;
+        let is_file = || self.file_behind(first).is_some_and(|file| file.is_file());
+        match call.number {
+            SYS_open | SYS_openat => {
+                table::opened_path(call).is_some_and(|(_, it)| it & (O_CREAT | O_TRUNC) != 0)
+            }
+            SYS_read | SYS_readv => !is_file(),
+            SYS_write | SYS_writev => {
+                self.state.world.descriptors.kind(first) != Some(Kind::Output)
+            }
+            SYS_fcntl => matches!(second as i32, F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW),
+            SYS_futex => second as i32 & FUTEX_PRIVATE_FLAG == 0,
+            SYS_exit => self.state.world.local().count() == 1,
+            // With shared memory, any call may come between two stores that others see.
+            SYS_nanosleep | SYS_clock_nanosleep | SYS_fsync | SYS_fdatasync | SYS_msync => {
+                self.state.world.processes.shares_memory(self.current())
+            }
+            number => !UNSEEN.contains(&number),
+        }
     }
 
     pub(super) fn dispatch_with_faults(&mut self, call: Call) -> Result<Done> {
@@ -119,9 +204,9 @@ impl Machine {
         .then_some(ENOSPC)
     }
 
-    fn creates_file(&self, call: Call) -> bool {
-        table::opened_path(call)
-            .is_some_and(|(path, flags)| flags & O_CREAT != 0 && self.is_missing(path))
+    fn creates_file(&mut self, call: Call) -> bool {
+        table::opened_path(call).is_some_and(|(_, flags)| flags & O_CREAT != 0)
+            && self.kind_to_open(call) == Some(0)
     }
 
     /// May cut short the wait that a call has just begun.
@@ -151,11 +236,7 @@ impl Machine {
                           stopped and continued or a debugger attaches to it: see signal(7).";
             let event = |call| format!("gets EINTR from {call}");
             if self.injects(call.thread, ChoiceKind::Interrupt, event, reason) {
-                self.restore_mask(call.thread);
-                self.state.world.wake(call.thread);
-                let after = self.registers(call.thread).rip + super::SYSCALL_BYTES;
-                self.place(call.thread, after, crate::translate::Position::Returning);
-                return fails(EINTR);
+                return self.fail_wait(call, EINTR);
             }
         }
         Ok(Done::Suspended)

@@ -15,9 +15,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::Aliases;
 use super::run::{Flow, Halt};
+use super::tasks::{Hooked, TaskKinds};
 use super::{Machine, Result, Wait};
-use crate::address::Module;
+use crate::address::{Module, Registers};
 use crate::model::descriptors::Descriptors;
 use crate::model::mappings::Mappings;
 use crate::model::processes::{Life, ProcessId, Record};
@@ -38,6 +40,9 @@ pub(super) struct Waiting {
     descriptors: Descriptors,
     mappings: Mappings,
     undecided: FxHashSet<u64>,
+    aliases: Aliases,
+    hooked: Hooked,
+    task_kinds: TaskKinds,
 }
 
 /// The part of the tree that no snapshot holds.
@@ -47,6 +52,9 @@ pub(super) struct Tree {
     waiting: Vec<Option<Waiting>>,
     /// The process that last ran translated code, and what it had loaded.
     code_owner: (ProcessId, Rc<Vec<Loaded>>),
+    /// The threads that have used up a time slice since their last system call, each with the
+    /// registers that it had then.
+    sliced: FxHashMap<ThreadId, Registers>,
     /// Programs and libraries by device, inode and time of change, as each `execve` needs them again.
     images: FxHashMap<[i64; 4], Arc<Image>>,
 }
@@ -84,10 +92,13 @@ impl Machine {
             modules: state.modules.clone(),
             translated: state.translated,
             signals,
-            timers: Timers::default(),
+            timers: state.world.timers.inherited(),
             descriptors: state.world.descriptors.clone(),
             mappings: state.world.mappings.clone(),
             undecided: self.undecided.clone(),
+            aliases: state.aliases.clone(),
+            hooked: state.hooked.clone(),
+            task_kinds: self.task_kinds.clone(),
         }));
     }
 
@@ -104,6 +115,11 @@ impl Machine {
     pub(super) fn fell_tree(&mut self) {
         self.enter(ProcessId::FIRST);
         self.tree.waiting.clear();
+        self.tree.sliced.clear();
+        if self.state.world.processes.all.first().is_some_and(|first| first.has_executed) {
+            self.task_kinds.clear();
+            self.undecided.clear();
+        }
     }
 
     /// Makes a process the current one, if it is still controlled.
@@ -113,7 +129,10 @@ impl Machine {
         };
         self.process.exchange(&mut other.member);
         swap(&mut self.undecided, &mut other.undecided);
+        swap(&mut self.task_kinds, &mut other.task_kinds);
         let state = &mut self.state;
+        swap(&mut state.aliases, &mut other.aliases);
+        swap(&mut state.hooked, &mut other.hooked);
         swap(&mut state.loaded, &mut other.loaded);
         swap(&mut state.modules, &mut other.modules);
         swap(&mut state.translated, &mut other.translated);
@@ -184,6 +203,7 @@ impl Machine {
             self.claim_translations();
         }
         let world = &mut self.state.world;
+        self.process.slices.is_wanted = !world.processes.is_empty();
         if world.processes.is_empty() {
             return Ok(None);
         }
@@ -232,6 +252,8 @@ impl Machine {
         });
         world.mappings = Mappings::default();
         self.state.translated = false;
+        (self.state.aliases, self.state.hooked) = Default::default();
+        self.task_kinds.clear();
         self.undecided.clear();
         self.forget_handlers();
     }
@@ -260,8 +282,15 @@ impl Machine {
         }
         if self.tree.images.len() == MOST_IMAGES {
             self.tree.images.clear();
+            self.translator.flush(&mut self.process);
         }
-        let image = Image::open(path).ok()?;
+        // Translations are known by path, and this path may now hold another file.
+        let known = self.tree.images.len();
+        self.tree.images.retain(|_, image| image.path != path);
+        if self.tree.images.len() < known && self.translator.image_at(path).is_some() {
+            self.translator.flush(&mut self.process);
+        }
+        let image = self.translator.image_at(path).or_else(|| Image::open(path).ok())?;
         self.tree.images.insert(key, image.clone());
         Some(image)
     }

@@ -3,9 +3,11 @@
 //! With one thread and no shared memory, a process meets the others only in the kernel. It needs
 //! no translation, and weaverd counts and logs its system calls as their stubs would.
 
+use crate::address::Registers;
 use crate::engine::machine::Phase;
 use crate::engine::run::{Flow, Halt, STEP};
 use crate::engine::{Machine, calls};
+use crate::process::TIME_SLICE;
 use crate::schedule::{StepKind, ThreadId, Until};
 use crate::sys::abi::flag;
 use crate::translate::Position;
@@ -21,8 +23,9 @@ impl Machine {
         if !self.takes_steps() {
             return self.native_syscall(id);
         }
+        self.tree.sliced.remove(&id);
         if self.is_spawning_thread(id) {
-            self.state.translated = true;
+            self.start_translating()?;
             self.rewind_call(id);
             return Ok(None);
         }
@@ -57,6 +60,28 @@ impl Machine {
         }
         self.place(id, pc, Position::Instruction);
         None
+    }
+
+    /// Lets the others have a turn, after a thread has run for long without a system call.
+    pub(in crate::engine) fn end_time_slice(&mut self, id: ThreadId) -> Flow {
+        let registers = Registers { rip: 0, rflags: 0, ..self.registers(id) };
+        let is_spinning = self.tree.sliced.insert(id, registers) == Some(registers);
+        let world = &self.state.world;
+        let others = || world.live().filter(|(other, it)| *other != id && it.wait().is_none());
+        // Time passes only once every other thread has had its turn.
+        let all_loop = others()
+            .all(|(other, it)| it.progress.is_repeating() || self.tree.sliced.contains_key(&other));
+        let deadline = world.next_deadline().filter(|_| all_loop);
+        if others().next().is_none() && deadline.is_none() {
+            return Ok(None);
+        }
+        self.note_gap("a child process was preempted by the real clock, in a long loop");
+        if let Some(deadline) = deadline {
+            let after_slice = self.now() + TIME_SLICE.as_nanos() as u64;
+            self.advance_clock(if is_spinning { deadline } else { deadline.min(after_slice) })?;
+        }
+        self.state.world.thread_mut(id).progress.yielding = true;
+        Ok(Some(Halt::Paused))
     }
 
     /// Charges a step to the grant, unless that is used up.

@@ -1,8 +1,6 @@
 //! Opening a FIFO, which waits for the other end. Whoever would open that is stopped meanwhile, so
 //! the wait has to be in the model.
 
-use std::os::unix::fs::FileTypeExt;
-
 use libc::*;
 
 use crate::engine::calls::{Call, Done, table};
@@ -15,7 +13,7 @@ impl Machine {
         processes.has_fifos |= matches!(call.number, SYS_mknod | SYS_mknodat);
         let opened =
             table::opened_path(call).filter(|(_, flags)| flags & (O_NONBLOCK | O_PATH) == 0);
-        let Some((path, flags)) = opened.filter(|(path, _)| self.may_be_fifo(*path)) else {
+        let Some((path, flags)) = opened.filter(|_| self.opens_fifo(call)) else {
             return self.dispatch_with_faults(call);
         };
         let opening = &mut self.state.world.processes.opening;
@@ -34,11 +32,9 @@ impl Machine {
             Done::Returns(descriptor @ 0..) => {
                 let descriptor = descriptor as u64;
                 self.process.syscall(SYS_fcntl, &[descriptor, F_SETFL as u64, flags as u64])?;
-                if is_fifo(self.process.tracee().descriptor_path(descriptor)) {
-                    self.after_kernel_change()?;
-                    if flags & O_ACCMODE == O_RDONLY {
-                        return self.await_writer(asked, path, descriptor);
-                    }
+                self.after_kernel_change()?;
+                if flags & O_ACCMODE == O_RDONLY {
+                    return self.await_writer(asked, path, descriptor);
                 }
                 Ok(Done::Returns(descriptor as i64))
             }
@@ -46,10 +42,14 @@ impl Machine {
         }
     }
 
-    fn may_be_fifo(&self, path: u64) -> bool {
+    /// The kind of file that `open` or `openat` names, or 0 if there is none.
+    pub(in crate::engine::calls) fn kind_to_open(&mut self, call: Call) -> Option<u32> {
+        Some(self.file_named(call, usize::from(call.number == SYS_openat))?.0)
+    }
+
+    fn opens_fifo(&mut self, call: Call) -> bool {
         let processes = &self.state.world.processes;
-        processes.has_fifos
-            || !processes.is_empty() && is_fifo(self.directory().join(self.read_text(path)))
+        (processes.has_fifos || !processes.is_empty()) && self.kind_to_open(call) == Some(S_IFIFO)
     }
 
     /// Returns a FIFO's descriptor once the FIFO has had a writer.
@@ -68,8 +68,4 @@ impl Machine {
         self.state.world.descriptors.reach_outside |= !self.state.world.processes.has_fifos;
         self.block_and_retry(call, Wait::Kernel, self.attempts(call, None, true), 0)
     }
-}
-
-fn is_fifo(path: impl AsRef<std::path::Path>) -> bool {
-    std::fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo())
 }

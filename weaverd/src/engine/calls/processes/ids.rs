@@ -139,11 +139,16 @@ impl Machine {
             (SYS_getsockopt, SOL_SOCKET, SO_PEERCRED) => fourth,
             _ => return Ok(()),
         };
-        let (real, processes) = (self.process.read_u32(address)?, &self.state.world.processes);
-        let mut all = processes.those(|_| true).into_iter();
-        match all.find(|id| self.real_pid(*id) == Some(real as i32)) {
-            Some(id) => self.process.write(address, &processes[id].pid.to_le_bytes()),
+        match self.with_real_pid(self.process.read_u32(address)? as i32) {
+            Some(id) => {
+                self.process.write(address, &self.state.world.processes[id].pid.to_le_bytes())
+            }
             None => Ok(()),
         }
+    }
+
+    pub(super) fn with_real_pid(&self, pid: i32) -> Option<ProcessId> {
+        let mut all = self.state.world.processes.those(|_| true).into_iter();
+        all.find(|id| self.real_pid(*id) == Some(pid))
     }
 }

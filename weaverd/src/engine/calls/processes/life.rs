@@ -189,6 +189,9 @@ impl Machine {
         }
         threads.retain(|thread| Some(*thread) != survivor);
         for thread in threads {
+            // Whoever learns of the end, by any means, sees all that the thread did.
+            self.pass_through_kernel(thread);
+            survivor.into_iter().for_each(|survivor| self.recorder.order(thread, survivor, false));
             self.state.world.exit(thread);
             if let Some(readiness) = self.readiness.get_mut(thread.index()) {
                 *readiness = Readiness::Exited;

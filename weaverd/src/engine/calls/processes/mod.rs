@@ -6,17 +6,21 @@
 mod fifos;
 mod ids;
 mod life;
+mod locks;
 mod native;
 mod objects;
 mod programs;
 mod sending;
+mod signal_timers;
 mod waiting;
 mod wording;
 
 use libc::*;
 
-use super::{Call, Done};
+use super::{Call, Done, SYSCALL_BYTES, fails};
+use crate::engine::run::Halt;
 use crate::engine::{Error, Machine, Result};
+use crate::translate::Position;
 
 impl Machine {
     /// Carries out any call, as one process of a tree.
@@ -24,24 +28,30 @@ impl Machine {
         if (call.number, call.arguments[0] as i32) == (SYS_prctl, PR_SET_CHILD_SUBREAPER) {
             self.state.world.processes.set_subreaper(call.arguments[1] != 0);
         }
-        if self.state.world.processes.is_empty() {
-            self.use_real_ids(&mut call);
-            return self.dispatch_without_blocking(call);
-        }
-        let changes_something = self.note_objects(call);
-        if changes_something && self.injects_kill(call)? {
-            return Ok(Done::Halts(crate::engine::run::Halt::Paused));
+        self.note_objects(call);
+        if self.injects_kill(call)? {
+            return Ok(Done::Halts(Halt::Paused));
         }
         if let Some(done) = self.tree_call(call)? {
             return Ok(done);
         }
         self.use_real_ids(&mut call);
-        let done = match self.dispatch_without_blocking(call) {
+        if self.state.world.processes.is_empty() {
+            return self.dispatch_without_blocking(call);
+        }
+        self.state.world.processes.in_private_futex =
+            call.number == SYS_futex && call.arguments[1] as i32 & FUTEX_PRIVATE_FLAG != 0;
+        let done = self.dispatch_without_blocking(call);
+        self.state.world.processes.in_private_futex = false;
+        let done = match done {
             Err(Error::Unsupported { what, .. }) if self.can_be_released() => {
                 return self.release_at_call(call, &what);
             }
             other => other?,
         };
+        if matches!(done, Done::Suspended) && self.closes_lock_cycle(call)? {
+            return self.fail_wait(call, EDEADLK);
+        }
         if let Done::Returns(0..) = done {
             self.use_virtual_ids(call)?;
             if self.changes_shared_memory(call) {
@@ -54,6 +64,16 @@ impl Machine {
     /// Carries out a call that the model of the tree answers.
     fn tree_call(&mut self, call: Call) -> Result<Option<Done>> {
         match call.number {
+            SYS_timer_create => self.create_timer(call),
+            SYS_timer_settime | SYS_timer_gettime | SYS_timer_getoverrun | SYS_timer_delete => {
+                self.timer_call(call).map(Some)
+            }
+            _ if self.state.world.processes.is_empty() => Ok(None),
+            // In untranslated code it is no step, so its order with a child's end is not searched.
+            SYS_rt_sigaction if !self.state.translated && self.handles_children_late(call) => {
+                self.note_gap("a process changes its action for SIGCHLD while it has children");
+                Ok(None)
+            }
             SYS_exit if self.state.world.local().count() > 1 => Ok(None),
             SYS_exit | SYS_exit_group => self.exit_process(call).map(Some),
             SYS_kill
@@ -64,6 +84,23 @@ impl Machine {
             | SYS_pidfd_send_signal => self.signal_processes(call),
             _ => self.id_call(call),
         }
+    }
+
+    fn handles_children_late(&self, call: Call) -> bool {
+        let has_children = || {
+            let parent = Some(self.current());
+            !self.state.world.processes.those(|child| child.parent == parent).is_empty()
+        };
+        call.arguments[0] as i32 == SIGCHLD && call.arguments[1] != 0 && has_children()
+    }
+
+    /// Ends the wait that a call has just begun, with an error.
+    pub(super) fn fail_wait(&mut self, call: Call, errno: i32) -> Result<Done> {
+        self.restore_mask(call.thread);
+        self.state.world.wake(call.thread);
+        let after = self.registers(call.thread).rip + SYSCALL_BYTES;
+        self.place(call.thread, after, Position::Returning);
+        fails(errno)
     }
 
     fn changes_shared_memory(&self, call: Call) -> bool {

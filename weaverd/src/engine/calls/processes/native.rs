@@ -84,6 +84,8 @@ impl Machine {
 
     /// Has the current process make `call` again, and all that follows, natively.
     pub(super) fn release_at_call(&mut self, call: Call, what: &str) -> Result<Done> {
+        // That makes every page of code executable again.
+        self.start_translating()?;
         for (number, arguments) in self.inheritance(call.thread) {
             self.process.syscall(number, &arguments)?;
         }

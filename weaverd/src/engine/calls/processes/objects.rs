@@ -4,7 +4,6 @@
 //! A file stands under the last part of its name, for both that name and its contents. Files that
 //! are called alike then conflict needlessly, which costs time and hides nothing.
 
-use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
@@ -17,6 +16,7 @@ use crate::engine::Machine;
 use crate::engine::calls::{Call, table};
 use crate::model::descriptors::Kind;
 use crate::schedule::StepKind;
+use crate::sys::abi::flag;
 
 /// An object's number, and whether it is written.
 type Use = (u16, bool);
@@ -25,7 +25,9 @@ type Use = (u16, bool);
 const STREAMS: u16 = 1;
 /// The lists of all folders. Changes of names commute with each other, so they are the readers.
 const LISTINGS: u16 = 2;
-const FIRST_NAMED: u16 = 3;
+/// Nothing writes this. Its readers conflict only with unknown calls, which may send signals.
+const SIGNALS: u16 = 3;
+const FIRST_NAMED: u16 = 4;
 const OBJECTS: u64 = 1 << 15;
 
 fn object(key: impl std::hash::Hash) -> u16 {
@@ -53,21 +55,21 @@ pub(super) fn path_arguments(number: c_long) -> &'static [usize] {
 }
 
 impl Machine {
-    /// Has the step of a call say what it touches. Returns whether it may change anything.
-    pub(super) fn note_objects(&mut self, call: Call) -> bool {
-        let is_exit = call.number == SYS_exit && self.state.world.local().count() == 1;
+    /// Has the step of a call say what it touches.
+    pub(super) fn note_objects(&mut self, call: Call) {
+        if self.state.world.processes.is_empty() {
+            return;
+        }
+        let has_step = self.state.world.thread(call.thread).has_taken_step;
+        let flags = self.process.shared.control().calls[usize::from(call.number as u16)];
         match call.number {
-            SYS_futex | SYS_clone | SYS_clone3 => return true,
-            SYS_fork | SYS_vfork => {
-                self.amend_step(call.thread, StepKind::Spawn, 0);
-                return true;
-            }
-            SYS_exit if !is_exit => return false,
+            _ if flags & flag::SILENT != 0 && !has_step => return,
+            SYS_futex | SYS_clone | SYS_clone3 => return,
+            SYS_fork | SYS_vfork => return self.amend_step(call.thread, StepKind::Spawn, 0),
+            SYS_exit if self.state.world.local().count() > 1 => return,
             _ => {}
         }
-        let uses = self.uses(call);
-        let changes = uses.as_ref().is_none_or(|uses| uses.iter().any(|(_, writes)| *writes));
-        let (kind, packed) = match uses {
+        let (kind, packed) = match self.uses(call) {
             Some(uses) if uses.is_empty() => (StepKind::Local, 0),
             // Threads also share their descriptors and working directory.
             Some(uses) if !self.has_company(call.thread) => {
@@ -77,21 +79,16 @@ impl Machine {
             _ => (StepKind::Syscall, 0),
         };
         self.amend_step(call.thread, kind, packed);
-        changes
     }
 
     /// At most four uses, or `None` if the call could touch anything.
-    fn uses(&self, call: Call) -> Option<Vec<Use>> {
+    fn uses(&mut self, call: Call) -> Option<Vec<Use>> {
         let [first, second, third, ..] = call.arguments;
         let is_alone = !self.has_company(call.thread);
         Some(match call.number {
             SYS_getuid | SYS_geteuid | SYS_getgid | SYS_getegid | SYS_getgroups | SYS_uname
             | SYS_sysinfo | SYS_clock_getres | SYS_set_tid_address | SYS_nanosleep
-            | SYS_clock_nanosleep | SYS_membarrier | SYS_getrusage | SYS_fadvise64 | SYS_mmap
-            | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk | SYS_getrandom
-            | SYS_rt_sigaction | SYS_rt_sigreturn | SYS_arch_prctl | SYS_prctl | SYS_getcpu => {
-                Vec::new()
-            }
+            | SYS_clock_nanosleep | SYS_membarrier | SYS_getrusage | SYS_fadvise64 => Vec::new(),
             SYS_write | SYS_writev
                 if self.is_for_client(call)
                     || self.state.world.descriptors.kind(first) == Some(Kind::Output) =>
@@ -103,6 +100,10 @@ impl Machine {
             {
                 Vec::new()
             }
+            SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise if is_alone => {
+                Vec::new()
+            }
+            SYS_rt_sigaction => vec![(SIGNALS, false)],
             SYS_prlimit64 if first == 0 && is_alone => Vec::new(),
             SYS_wait4 | SYS_waitid if is_alone && self.waits_for_one_end(call) => Vec::new(),
             SYS_fcntl
@@ -152,7 +153,7 @@ impl Machine {
 
     /// What a descriptor is open on, as a user would name it.
     pub(in crate::engine::calls) fn name_of_descriptor(&self, descriptor: u64) -> Option<PathBuf> {
-        std::fs::read_link(self.process.tracee().descriptor_path(descriptor)).ok()
+        self.descriptor_name(descriptor as i32).map(PathBuf::from)
     }
 
     pub(in crate::engine::calls) fn file_behind(&self, descriptor: u64) -> Option<Metadata> {
@@ -189,31 +190,32 @@ impl Machine {
         })
     }
 
-    /// The names in a call. Through a link, a folder or a FIFO it could touch more than those.
-    fn path_uses(&self, call: Call, writes: bool) -> Option<Vec<Use>> {
+    /// The kind of file that one of a call's paths leads to, and the path of that file.
+    pub(in crate::engine::calls) fn file_named(
+        &mut self,
+        call: Call,
+        index: usize,
+    ) -> Option<(u32, PathBuf)> {
+        let has_folder = index > 0 && call.number != SYS_rename;
+        let folder = if has_folder { call.arguments[index - 1] } else { AT_FDCWD as u64 };
+        self.look_up(folder, &self.read_string(call.arguments[index]))
+    }
+
+    /// The names in a call. A change to a link, a folder or a FIFO can touch more than those.
+    fn path_uses(&mut self, call: Call, writes: bool) -> Option<Vec<Use>> {
         let mut uses = Vec::new();
         for &index in path_arguments(call.number) {
-            let is_at = !matches!(call.number, SYS_rename) && index > 0;
-            let folder = match call.arguments[index.saturating_sub(1)] {
-                folder if is_at && folder as i32 != AT_FDCWD => {
-                    self.process.tracee().descriptor_path(folder)
-                }
-                _ => self.process.tracee().proc_path("cwd"),
-            };
-            let path = Path::new(&folder)
-                .join(OsStr::from_bytes(&self.read_string(call.arguments[index])));
-            match path.symlink_metadata().map(|file| file.file_type()) {
-                Ok(kind) if kind.is_symlink() && !writes => {
-                    uses.push((file_object(&path.canonicalize().ok()?), false));
-                }
-                Ok(kind)
-                    if !(kind.is_file() || kind.is_char_device() || kind.is_dir() && !writes) =>
-                {
-                    return None;
-                }
-                _ => {}
+            let given = file_object(Path::new(&self.read_text(call.arguments[index])));
+            // A missing folder on the way can only be made by a call that conflicts with all.
+            let (kind, reached) = self
+                .file_named(call, index)
+                .map_or((0, given), |(kind, path)| (kind, file_object(&path)));
+            let is_plain = matches!(kind, 0 | S_IFREG | S_IFCHR) || kind == S_IFDIR && !writes;
+            if !is_plain || writes && reached != given {
+                return None;
             }
-            uses.push((file_object(&path), writes));
+            uses.push((given, writes));
+            uses.extend((reached != given).then_some((reached, false)));
         }
         Some(uses)
     }

@@ -15,7 +15,7 @@ use crate::model::random;
 use crate::process::Image;
 use crate::sys::abi::Pace;
 use crate::sys::abi::layout::NO_SIGNALS;
-use crate::sys::abi::quick_calls::SS_DISABLE;
+use crate::sys::abi::quick_calls::{Attributes, SS_DISABLE};
 use crate::translate::Position;
 
 impl Machine {
@@ -144,19 +144,23 @@ impl Machine {
             }
             return self.release_process("executes a program that cannot be read");
         };
-        let name = image.path.file_name().map(|name| name.to_string_lossy().into());
+        let name = Some(self.scratch.view.borrow().path_in_view(image.path.clone()).into());
         self.end_threads(Some(thread));
         let record = self.state.world.thread_mut(thread);
-        (record.name, record.exit_word, record.unfinished) = (None, 0, None);
+        (record.name, record.inherited_name) = (None, None);
+        (record.exit_word, record.unfinished) = (0, None);
         let mut random = [0; 16];
         random::fill(self.seed, thread, 0, &mut random);
         let loaded = self.process.boot_member(thread.index(), block, image, random)?;
         self.set_loaded(loaded);
         self.forget_program();
+        self.delete_signal_timers();
         self.state.positions[thread.index()] = Position::Instruction;
         let (control, context) = self.process.shared.control_and_context(thread.index());
         (context.tid, context.pace) = (control.pid, Pace::fresh());
         (context.robust_list, context.signal_stack) = (0, [0, SS_DISABLE, 0]);
+        let Attributes { barred_cpus, idle, .. } = context.attributes;
+        context.attributes = Attributes { barred_cpus, idle, ..Attributes::default() };
         let id = self.current();
         if let Some(process) = self.state.world.processes.all.get_mut(id.index()) {
             (process.space, process.program, process.shared) = (id, name, Vec::new());

@@ -96,7 +96,9 @@ impl Machine {
         if acts_now && effect == Effect::Nothing && !stops {
             return Ok(());
         }
-        self.note_gap("a process gets a signal from another");
+        if effect != Effect::Nothing || stops {
+            self.note_gap("a process gets a signal");
+        }
         let can_die = id != ProcessId::FIRST && (life == Life::Running || number == SIGKILL);
         match effect {
             _ if acts_now && stops => self.stop_process(id, number),

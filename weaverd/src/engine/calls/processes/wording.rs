@@ -53,17 +53,21 @@ impl Machine {
                 let kind = text.trim_start_matches("anon_inode:").trim_start_matches('[');
                 format!("{} {first}", kind.split([':', ']']).next().unwrap_or_default())
             }
-            Some(file) => self.shortened(&file),
+            Some(file) => self.shortened(&self.scratch.view.borrow().path_in_view(file)),
             None => paths.join(" to "),
         };
         (name(call.number), object)
     }
 
-    /// A path, without the name of the temporary folder, which differs from run to run.
+    /// A path, less the working directory or the temporary folder, whose name differs each run.
     fn shortened(&self, path: &Path) -> String {
         match path.strip_prefix(&self.scratch.folder) {
             Ok(inside) => Path::new("$TMPDIR").join(inside).display().to_string(),
-            Err(_) => path.display().to_string(),
+            Err(_) => {
+                let here = std::env::current_dir().unwrap_or_default();
+                let inside = path.strip_prefix(here).ok().filter(|it| it.file_name().is_some());
+                inside.unwrap_or(path).display().to_string()
+            }
         }
     }
 }
