@@ -83,6 +83,7 @@ impl Machine {
             self.state.world.note_progress();
             match timer {
                 TimerId::Alarm => self.raise(libc::SIGALRM, None, libc::SI_KERNEL),
+                TimerId::Signal(id) => self.fire_signal_timer(id, count),
                 TimerId::Elsewhere => self.fire_timers_elsewhere()?,
                 TimerId::Descriptor(id) => {
                     let descriptors = &self.state.world.descriptors;

@@ -109,7 +109,7 @@ pub struct Machine {
 
 impl Memory for Machine {
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
-        self.process.read(address, buffer).is_ok()
+        self.read_global(address, buffer)
     }
 }
 
@@ -162,7 +162,7 @@ impl Machine {
 
     /// The subject as its debug info shows it.
     pub fn target(&self) -> Target<'_> {
-        self.target_of(ThreadId(0))
+        Target::new(self.modules(), self)
     }
 
     /// The ELF files that the subject has mapped, the program first.

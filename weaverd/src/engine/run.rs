@@ -168,6 +168,7 @@ impl Machine {
             let halt = match stop {
                 Stop::Agent(reason) => self.agent_stopped(id, reason, until)?,
                 Stop::NativeSyscall => self.call_natively(id, until)?,
+                Stop::Interrupted => self.end_time_slice(id)?,
                 Stop::Fault(info) => self.fault(id, info)?,
                 Stop::Executed => unreachable!("only a command executes a program"),
             };

@@ -86,8 +86,16 @@ impl Scratch {
     /// Discards what an execution left.
     pub fn clear(&mut self) -> io::Result<()> {
         self.output.set_len(0)?;
+        // The folder itself stays if it can, as it may be a snapshot's working directory.
+        let remove = |entry: io::Result<fs::DirEntry>| {
+            entry.and_then(|it| {
+                fs::remove_file(it.path()).or_else(|_| fs::remove_dir_all(it.path()))
+            })
+        };
         if self.janitor.is_some()
-            && !fs::read_dir(&self.folder).is_ok_and(|mut entries| entries.next().is_none())
+            && fs::read_dir(&self.folder)
+                .and_then(|mut entries| entries.try_for_each(remove))
+                .is_err()
         {
             // The subject may have removed it.
             let _ = fs::remove_dir_all(&self.folder);

@@ -140,6 +140,7 @@ fn without_aftermath(steps: &[Step], switch: usize, counters: &[u64], is_fatal: 
 pub fn changes(step: &Step) -> bool {
     use StepKind::{Atomic, Exit, Free, Wake, Write};
     matches!(step.kind, Write | Atomic | Free | Wake | Exit)
+        || step.kind == StepKind::Syscall && step.kernel_objects().any(|(_, writes)| writes)
 }
 
 /// Whether the order of two steps can matter.
@@ -147,7 +148,10 @@ fn conflict(a: &Step, b: &Step) -> bool {
     let end = |step: &Step| step.address.saturating_add(step.size.max(1).into());
     let overlap = a.address != 0 && a.address < end(b) && b.address < end(a);
     let in_kernel = a.kind == StepKind::Syscall && b.kind == StepKind::Syscall;
-    a.thread != b.thread && (in_kernel || overlap && (changes(a) || changes(b)))
+    let meets = |(object, writes)| b.kernel_objects().any(|it| it.0 == object && (it.1 || writes));
+    let shares_object = || a.address == 0 || b.address == 0 || a.kernel_objects().any(meets);
+    a.thread != b.thread
+        && if in_kernel { shares_object() } else { overlap && (changes(a) || changes(b)) }
 }
 
 /// Where `thread` next runs, from `from` on.

@@ -57,7 +57,8 @@ pub struct Value {
 /// What has been learned from debug info, kept across replays since addresses repeat.
 #[derive(Default)]
 pub struct Inspector {
-    frames: FxHashMap<u64, Vec<Frame>>,
+    /// By module too, since processes have different code at one address.
+    frames: FxHashMap<(Option<u64>, u64), Vec<Frame>>,
     names: FxHashMap<u64, (Option<Named>, u8)>,
     /// Addresses in the order in which they were first shown, by the name that they share.
     numbering: FxHashMap<String, Vec<u64>>,
@@ -66,12 +67,13 @@ pub struct Inspector {
 impl Inspector {
     /// A stopped thread's calls. It also learns the name of `address`, if the stack knows it.
     pub fn calls(&mut self, machine: &Machine, thread: ThreadId, address: u64) -> Calls {
-        let target = machine.target();
+        let target = machine.target_of(thread);
         let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
         let (mut all, mut starts) = (Vec::new(), Vec::new());
         for site in stack.iter().map(Activation::site) {
             starts.push(all.len());
-            all.extend_from_slice(self.frames.entry(site).or_insert_with(|| target.frames(site)));
+            let key = (machine.module_key(thread, site), site);
+            all.extend_from_slice(self.frames.entry(key).or_insert_with(|| target.frames(site)));
         }
         let (operation, depth) = operation(&all).map_or((None, 0), |(op, at)| (Some(op), at + 1));
         let has_lines = all.iter().any(|frame| frame.location.is_some() && !frame.is_runtime());
@@ -103,7 +105,8 @@ impl Inspector {
         let is_wanted = address != 0 && !own.is_empty() && operation != Some(Operation::Plumbing);
         if is_wanted && *attempts < NAMING_ATTEMPTS && !named.as_ref().is_some_and(|n| n.is_own) {
             *attempts += 1;
-            *named = target.name(address, &stack).or(named.take());
+            let local = machine.address_in(thread, address).unwrap_or(address);
+            *named = target.name(local, &stack).or(named.take());
         }
 
         Calls { all, own, inside, operation, condition, depth }

@@ -303,9 +303,14 @@ pub fn add_sources(machine: &Machine, finding: &mut Finding) {
     let stacks = finding.stacks.iter().map(|stack| &stack.frames);
     let frames = finding.events.iter().map(|event| &event.frames).chain(stacks).flatten();
     let files = frames.filter_map(|frame| Some(frame.location.as_ref()?.file.as_path()));
-    let built = program.path.metadata().and_then(|stat| stat.modified()).ok();
+    let programs = machine.executed_programs().chain([&*program.path]);
+    let built = programs.filter_map(|path| path.metadata().ok()?.modified().ok()).max();
     finding.sources = Sources::read(files, built);
     finding.notes.extend(finding.sources.notes());
-    let file = machine.target().locate(program.range.start);
+    // A script's shell has no debug info, and needs none.
+    let has_lines =
+        finding.events.iter().flat_map(|event| &event.frames).any(|it| it.location.is_some());
+    let is_wrapper = has_lines && machine.executed_programs().next().is_some();
+    let file = machine.target().locate(program.range.start).filter(|_| !is_wrapper);
     finding.notes.extend(file.and_then(|(file, _)| file.detail().remedy()));
 }

@@ -23,6 +23,11 @@ pub fn thread_names(machine: &Machine) -> Vec<String> {
             Some(name) if !name.is_empty() => name.to_owned(),
             _ => format!("thread {number}"),
         };
+        let name = match machine.process_name(thread) {
+            Some(process) if machine.leads_process(thread) => process,
+            Some(process) => format!("{name} of {process}"),
+            None => name,
+        };
         names.push(if taken.insert(name.clone()) { name } else { format!("{name}#{number}") });
     }
     names

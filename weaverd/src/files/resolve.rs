@@ -127,6 +127,24 @@ impl View {
         self.find(guest, start, &path, last, 0)
     }
 
+    /// The kind of file that a path leads to, or 0 for none, and the name that its descriptors have.
+    pub fn look_up(
+        &mut self,
+        guest: &dyn Guest,
+        start: u64,
+        path: &[u8],
+    ) -> Option<(u32, PathBuf)> {
+        use std::os::unix::fs::MetadataExt;
+        let found = self.find(guest, start, path, Last::Follow, 0).ok()?;
+        Some(match found.target {
+            Target::Node(id) => (self.tree[id].kind, self.tree.path(id)),
+            Target::Direct(path) => {
+                (path.metadata().map_or(0, |it| it.mode() & libc::S_IFMT), path)
+            }
+            Target::Missing => (0, found.name.into()),
+        })
+    }
+
     /// Walks a path from the descriptor `start`, within the `RESOLVE_*` limits of `openat2`.
     pub(super) fn find(
         &mut self,

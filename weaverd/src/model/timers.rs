@@ -7,6 +7,8 @@ pub enum TimerId {
     Alarm,
     /// A `timerfd`, by the id that every descriptor of it carries.
     Descriptor(i32),
+    /// A timer of `timer_create`, by its id.
+    Signal(i32),
     /// Stands for the earliest timer of the other processes. It must sort last.
     Elsewhere,
 }
@@ -35,6 +37,13 @@ impl Timers {
         self.created -= 1;
         self.all.insert(TimerId::Descriptor(self.created), Timer { clock, ..Timer::default() });
         self.created
+    }
+
+    /// What a fork starts with: each `timerfd`, which the parent goes on feeding.
+    pub fn inherited(&self) -> Timers {
+        let kept = self.all.iter().filter(|(id, _)| matches!(id, TimerId::Descriptor(_)));
+        let all = kept.map(|(id, timer)| (*id, Timer { deadline: None, ..*timer })).collect();
+        Timers { all, created: self.created }
     }
 
     pub fn get(&self, id: TimerId) -> Timer {

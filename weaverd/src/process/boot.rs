@@ -102,6 +102,7 @@ impl Process {
             children: Default::default(),
             arrived: Vec::new(),
             watchdog: Watchdog::start(),
+            slices: Default::default(),
             handover: Default::default(),
         };
         let loaded = process.boot(process.shared.file().as_raw_fd(), image, random)?;

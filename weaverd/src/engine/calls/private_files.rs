@@ -62,6 +62,11 @@ impl Machine {
         Caller { machine: self, stash: STASH.start }
     }
 
+    /// See [`crate::files::View::look_up`].
+    pub(super) fn look_up(&mut self, start: u64, path: &[u8]) -> Option<(u32, std::path::PathBuf)> {
+        self.scratch.view.clone().borrow_mut().look_up(&self.caller(), start, path)
+    }
+
     pub(super) fn call_in_view(&mut self, call: Call, footprint: Footprint) -> Result<Done> {
         if self.names_process_file(call)
             && let Some(done) = self.open_thread_file(call)?

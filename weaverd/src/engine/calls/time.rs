@@ -160,25 +160,43 @@ impl Machine {
     }
 
     /// A timer's interval, and the time until it fires.
-    fn setting(&self, id: TimerId) -> [u64; 2] {
+    pub(super) fn setting(&self, id: TimerId) -> [u64; 2] {
         let timer = self.state.world.timers.get(id);
         [timer.interval, timer.deadline.map_or(0, |deadline| deadline.saturating_sub(self.now()))]
     }
 
-    fn read_setting(&self, address: u64, unit: u64) -> Result<Result<[u64; 2], InvalidTime>> {
+    pub(super) fn read_setting(
+        &self,
+        address: u64,
+        unit: u64,
+    ) -> Result<Result<[u64; 2], InvalidTime>> {
         let [a, b, c, d] = self.process.read_words(address)?;
         Ok(checked([a, b], unit).and_then(|interval| Ok([interval, checked([c, d], unit)?])))
     }
 
-    fn write_setting(&mut self, address: u64, setting: [u64; 2], unit: u64) -> Result<()> {
+    pub(super) fn write_setting(
+        &mut self,
+        address: u64,
+        setting: [u64; 2],
+        unit: u64,
+    ) -> Result<()> {
         self.process.write_words(address, setting.map(|time| split(time, unit)).as_flattened())
     }
 
-    fn set_timer(&mut self, id: TimerId, [interval, time]: [u64; 2], absolute: bool) -> Result<()> {
+    pub(super) fn set_timer(
+        &mut self,
+        id: TimerId,
+        [interval, time]: [u64; 2],
+        absolute: bool,
+    ) -> Result<()> {
         let clock = self.state.world.timers.get(id).clock;
         let deadline = self.to_deadline(time, absolute.then_some(clock)).filter(|_| time != 0);
         self.state.world.timers.set(id, Some(Timer { deadline, interval, clock }));
         // The program may spin until it fires, and time passes only in translated loops.
-        if deadline.is_some() && id == TimerId::Alarm { self.start_translating() } else { Ok(()) }
+        if deadline.is_some() && !matches!(id, TimerId::Descriptor(_)) {
+            self.start_translating()
+        } else {
+            Ok(())
+        }
     }
 }

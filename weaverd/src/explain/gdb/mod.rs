@@ -85,7 +85,7 @@ fn start_gdb(
     let listener = UnixListener::bind(&socket)?;
     listener.set_nonblocking(true)?;
 
-    let target = machine.target();
+    let target = machine.target_of(thread);
     let is_own = |site| target.frames(site).iter().any(|frame| !frame.is_runtime());
     let own_frame = target.unwind(&machine.registers(thread)).find(|call| is_own(call.site()));
     let own_frame = own_frame.and_then(|call| call.cfa);
@@ -95,7 +95,8 @@ fn start_gdb(
 
     let mut gdb = Command::new(std::env::var_os("WEAVER_GDB").unwrap_or_else(|| "gdb".into()));
     gdb.arg("-q").args(commands.iter().flat_map(|command| ["-ex", command])).args(arguments);
-    let mut gdb = gdb.args(machine.modules().first().map(|program| &program.path)).spawn()?;
+    let mut gdb =
+        gdb.args(machine.modules_of(thread).first().map(|program| &program.path)).spawn()?;
     loop {
         match listener.accept() {
             Ok((connection, _)) => return Ok((gdb, connection)),

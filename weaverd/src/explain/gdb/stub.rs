@@ -139,10 +139,11 @@ impl MultiThreadBase for Stub {
         Err(TargetError::NonFatal)
     }
 
-    fn read_addrs(&mut self, address: u64, into: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
+    fn read_addrs(&mut self, address: u64, into: &mut [u8], tid: Tid) -> TargetResult<usize, Self> {
         let mut bytes = vec![0; into.len()];
-        let read =
-            self.look(move |machine| machine.read(address, &mut bytes).is_ok().then_some(bytes));
+        let read = self.look(move |machine| {
+            machine.read_in(thread(tid), address, &mut bytes).then_some(bytes)
+        });
         into.copy_from_slice(&read.map_err(TargetError::Fatal)?.ok_or(TargetError::NonFatal)?);
         Ok(into.len())
     }
@@ -152,8 +153,12 @@ impl MultiThreadBase for Stub {
     }
 
     fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<(), Gone> {
-        let mut live: Vec<ThreadId> = self.look(|machine| {
-            machine.threads().filter(|thread| machine.status(*thread) != Status::Exited).collect()
+        let first = self.first;
+        let mut live: Vec<ThreadId> = self.look(move |machine| {
+            machine
+                .in_same_program(first)
+                .filter(|thread| machine.status(*thread) != Status::Exited)
+                .collect()
         })?;
         live.sort_by_key(|thread| *thread != self.first);
         live.into_iter().map(tid).for_each(list);
@@ -186,8 +191,9 @@ fn fill(buffer: &mut [u8], bytes: &[u8]) -> usize {
 /// From the entry point gdb works out where the program is loaded, and from that its libraries.
 impl auxv::Auxv for Stub {
     fn get_auxv(&self, offset: u64, length: usize, into: &mut [u8]) -> TargetResult<usize, Self> {
-        let entry = self.look(|machine| {
-            let program = machine.modules().first()?;
+        let first = self.first;
+        let entry = self.look(move |machine| {
+            let program = machine.modules_of(first).first()?;
             Some(program.bias + DebugFile::open(&program.path).ok()?.elf().entry())
         });
         let entry = entry.map_err(TargetError::Fatal)?.ok_or(TargetError::NonFatal)?;

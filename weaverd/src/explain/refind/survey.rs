@@ -51,19 +51,21 @@ struct Survey<'a> {
     /// The instructions whose steps have another kind than the landmark's.
     unlike: rustc_hash::FxHashSet<u64>,
     /// The short names of the calls at each site, and whether each is the runtime's.
-    frames: FxHashMap<u64, Vec<(Rc<str>, bool)>>,
+    frames: FxHashMap<(Option<u64>, u64), Vec<(Rc<str>, bool)>>,
     objects: FxHashMap<u64, Option<String>>,
 }
 
 impl Survey<'_> {
     fn functions(&mut self, machine: &Machine, thread: ThreadId) -> Vec<Rc<str>> {
-        let (target, mut functions, mut callee) = (machine.target(), Vec::new(), None);
+        let (target, mut functions, mut callee) = (machine.target_of(thread), Vec::new(), None);
         for site in target.unwind(&machine.registers(thread)).map(|call| call.site()) {
-            let frames = self.frames.entry(site).or_insert_with(|| {
-                let frames = target.frames(site).into_iter();
-                let named = frames.filter_map(|it| Some((short_name(it.function.as_ref()?), it)));
-                named.map(|(name, frame)| (name.into(), frame.is_runtime())).collect()
-            });
+            let frames =
+                self.frames.entry((machine.module_key(thread, site), site)).or_insert_with(|| {
+                    let frames = target.frames(site).into_iter();
+                    let named =
+                        frames.filter_map(|it| Some((short_name(it.function.as_ref()?), it)));
+                    named.map(|(name, frame)| (name.into(), frame.is_runtime())).collect()
+                });
             for (name, is_runtime) in frames.iter() {
                 if !is_runtime {
                     functions.push(name.clone());
@@ -93,10 +95,12 @@ impl Survey<'_> {
             functions.iter().find(|name| landmark.functions.iter().any(|it| **it == ***name))?;
         }
         let object = self.objects.entry(step.address).or_insert_with(|| {
-            let target = machine.target();
+            let target = machine.target_of(thread);
             let stack: Vec<Activation> = target.unwind(&machine.registers(thread)).collect();
             let is_wanted = step.address != 0 && matches!(self.sought, Sought::Like(_));
-            is_wanted.then(|| target.name(step.address, &stack))?.map(|named| named.name)
+            is_wanted
+                .then(|| target.name(machine.address_in(thread, step.address)?, &stack))?
+                .map(|named| named.name)
         });
         let (offset, object) = ((index - self.start?) as u64, object.clone());
         self.sightings.push(Sighting { offset, kind, functions, object });

@@ -37,7 +37,8 @@ impl Machine {
                 continue;
             }
             for (address, size, writes) in self.spans(call, pointer, result.max(0) as u64) {
-                let (address, size) = (self.state.aliases.original(address), size as u32);
+                let address = self.state.world.global_address(self.state.aliases.original(address));
+                let size = size as u32;
                 let buffer = Buffer { step, address, size, writes };
                 self.recorder.trace.buffers.extend((size > 0).then_some(buffer));
             }

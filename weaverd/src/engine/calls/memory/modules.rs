@@ -57,8 +57,7 @@ impl Machine {
     /// Adds the ELF file, if it is one, whose code has just been mapped.
     pub(super) fn note_module(&mut self, descriptor: u64, address: u64, offset: u64) -> Result<()> {
         let path = std::fs::read_link(self.process.tracee().descriptor_path(descriptor))?;
-        let known = self.translator.image_at(&path);
-        let Some(image) = known.or_else(|| self.image(&path)) else { return Ok(()) };
+        let Some(image) = self.image(&path) else { return Ok(()) };
         let Some(bias) = image.bias_of_code(address, offset) else { return Ok(()) };
         let module = Loaded { image, bias };
         if self.state.translated && self.translator.clashes_with(&module) {
