@@ -3,6 +3,15 @@
 /// The crates of the standard library.
 const STD_CRATES: [&str; 4] = ["core", "alloc", "std", "hashbrown"];
 
+/// Whether a symbol is Rust's. The older mangling is that of C++, with a hash at its end.
+pub fn is_rust(mangled: &str) -> bool {
+    const HASH: usize = "17h0123456789abcdefE".len();
+    let has_hash = |name: &str| {
+        name.rfind("17h").is_some_and(|at| name.as_bytes().get(at + HASH - 1) == Some(&b'E'))
+    };
+    mangled.starts_with("_R") || mangled.starts_with("_ZN") && has_hash(mangled)
+}
+
 /// The readable name of a Rust symbol, without hashes.
 pub fn demangled(mangled: &str) -> String {
     format!("{:#}", rustc_demangle::demangle(mangled))

@@ -136,6 +136,16 @@ impl Library {
     }
 }
 
+/// What a function was compiled from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Rust's standard library, in a program whose root crate is not optimised.
+    UnoptimisedStd,
+    /// Other Rust in such a program.
+    UnoptimisedRust,
+    Other,
+}
+
 /// A function, by file address.
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -143,8 +153,7 @@ pub struct Function {
     pub range: Range<u64>,
     pub role: Role,
     pub body: Body,
-    /// Whether it is std's, in a program that was built without optimisation.
-    pub is_plain_std: bool,
+    pub source: Source,
     /// Whether it could be a part of one of glibc's string routines.
     pub may_be_string_routine: bool,
 }
@@ -238,12 +247,16 @@ impl Roles {
                 range,
                 role,
                 body,
-                is_plain_std: false,
+                source: Source::Other,
                 may_be_string_routine: is_glibc,
             };
         };
-        let is_std = |symbol: &Symbol| names::is_in_std(symbol.name(file));
-        let is_plain_std = self.build.is_unoptimised && aliases.iter().all(is_std);
+        let all_are = |test: fn(&str) -> bool| aliases.iter().all(|it| test(it.name(file)));
+        let source = match () {
+            () if !self.build.is_unoptimised || !all_are(names::is_rust) => Source::Other,
+            () if all_are(names::is_in_std) => Source::UnoptimisedStd,
+            () => Source::UnoptimisedRust,
+        };
         let mut roles = aliases.iter().map(|symbol| self.role(file, symbol));
         let role = roles.find(|role| *role != Role::None).unwrap_or(role);
         let is_silent = aliases.iter().any(|symbol| self.is_life_cycle(file, symbol));
@@ -251,7 +264,7 @@ impl Roles {
         let may_be_string_routine = is_glibc
             || self.library == Library::StaticProgram
                 && aliases.iter().any(|symbol| libc::is_string_variant(symbol.name(file)));
-        Function { range, role, body, is_plain_std, may_be_string_routine }
+        Function { range, role, body, source, may_be_string_routine }
     }
 
     /// The extent and name of the function that holds `address`.
@@ -268,7 +281,7 @@ impl Roles {
 
     fn role(&self, file: &[u8], symbol: &Symbol) -> Role {
         let name = symbol.name(file);
-        if name.starts_with("_ZN") || name.starts_with("_R") {
+        if names::is_rust(name) {
             return threads::role(name, self.build);
         }
         // Lazy binding runs a resolver in whichever thread first needs it.

@@ -34,9 +34,9 @@ impl Build {
 }
 
 /// A function of `std::thread` or `std::sys`: the ends that its path has had, and its role.
-pub(super) struct Rule {
-    pub ends: &'static [&'static str],
-    pub role: fn(Build) -> Role,
+struct Rule {
+    ends: &'static [&'static str],
+    role: fn(Build) -> Role,
 }
 
 const MUTED: Role = Role::Entry(&[Entry::Mute]);
@@ -44,7 +44,7 @@ const LEAVE_SCOPE: Role = Role::Entry(&[Entry::LeaveScope, Entry::Mute]);
 /// A park may end for nothing.
 const PARK: Role = Role::Entry(&[Entry::Park, Entry::Wait(0)]);
 
-pub(super) const RULES: &[Rule] = &[
+const RULES: &[Rule] = &[
     Rule { ends: &["::spawn_unchecked", "::spawn_unchecked_"], role: |_| MUTED },
     Rule { ends: &["::unix::Thread::new", "::thread::Thread::new"], role: native_spawn },
     Rule { ends: &["::run_spawn_hooks"], role: |_| MUTED },
@@ -102,7 +102,7 @@ pub fn role(mangled: &str, build: Build) -> Role {
     rule_for(&path).map_or(Role::None, |rule| (rule.role)(build))
 }
 
-pub(super) fn rule_for(path: &str) -> Option<&'static Rule> {
+fn rule_for(path: &str) -> Option<&'static Rule> {
     // A program may implement its own trait, with any names, for a type of std.
     let is_std = path.starts_with("std::thread::") || path.starts_with("std::sys::");
     let matches = |rule: &&Rule| rule.ends.iter().any(|end| path.ends_with(end));
@@ -110,7 +110,7 @@ pub(super) fn rule_for(path: &str) -> Option<&'static Rule> {
 }
 
 /// Whether a function destroys one of the thread-locals through which libtest captures output.
-pub(super) fn is_own_thread_local(name: &str) -> bool {
+fn is_own_thread_local(name: &str) -> bool {
     const HOOKS: &str = "std::thread::spawnhook::SpawnHooks";
     const OUTPUT: &str = "core::option::Option<alloc::sync::Arc<\
         std::sync::poison::mutex::Mutex<alloc::vec::Vec<u8>>>>";
@@ -119,7 +119,7 @@ pub(super) fn is_own_thread_local(name: &str) -> bool {
         .is_some_and(|held| held == HOOKS || held == OUTPUT)
 }
 
-pub(super) fn role_of_drop(dropped: &str) -> Role {
+fn role_of_drop(dropped: &str) -> Role {
     let counted = dropped.strip_prefix("alloc::sync::Arc<");
     let inner = counted.or(dropped.strip_prefix("alloc::sync::ArcInner<")).unwrap_or(dropped);
     let (path, arguments) = inner.split_at(inner.find(['<', '>', ',']).unwrap_or(inner.len()));
@@ -132,7 +132,11 @@ pub(super) fn role_of_drop(dropped: &str) -> Role {
         "Packet" if counted.is_some() && has_no_destructor(arguments) => {
             Role::Entry(&[Entry::MuteButOneAtomic])
         }
-        "Packet" | "JoinInner" if has_no_destructor(arguments) => MUTED,
+        "Packet" | "JoinInner" | "JoinHandle" | "ScopedJoinHandle"
+            if has_no_destructor(arguments) =>
+        {
+            MUTED
+        }
         _ => Role::None,
     }
 }
@@ -146,3 +150,6 @@ fn has_no_destructor(types: &str) -> bool {
         word.bytes().all(|digit| digit.is_ascii_digit()) || PLAIN.split(' ').any(|it| it == word)
     })
 }
+
+#[cfg(test)]
+mod tests;

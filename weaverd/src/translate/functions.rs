@@ -9,7 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 use super::Translator;
 use super::frames::Frame;
 use crate::process::Loaded;
-use crate::semantics::roles::{Body, Role};
+use crate::semantics::roles::{Body, Role, Source};
 
 /// A function, at its address in the subject.
 pub struct Function {
@@ -17,7 +17,7 @@ pub struct Function {
     pub range: Range<u64>,
     pub role: Role,
     pub body: Body,
-    is_plain_std: bool,
+    source: Source,
     frame: OnceCell<Option<Frame>>,
 }
 
@@ -25,7 +25,7 @@ impl Function {
     /// Stands for code that no file describes.
     pub fn unknown() -> Function {
         let (role, body) = (Role::None, Body::Program);
-        Function { range: 0..0, role, body, is_plain_std: false, frame: OnceCell::new() }
+        Function { range: 0..0, role, body, source: Source::Other, frame: OnceCell::new() }
     }
 
     /// Whether another thread may have the local that `instruction` reaches by the stack pointer.
@@ -34,10 +34,11 @@ impl Function {
             _ if self.body != Body::Program => None,
             Some(module) if !self.range.is_empty() => {
                 let mut code = instructions(module, &self.range).peekable();
-                // Safe code lends a local only by a reference, and then uses it through one too,
-                // unless it is optimised.
-                let is_safe = self.is_plain_std && !code.peek().is_some_and(saves_register);
-                (!is_safe).then(|| Frame::of(&code.collect::<Vec<_>>()))
+                let is_unoptimised =
+                    self.source != Source::Other && !code.peek().is_some_and(saves_register);
+                // Until it is optimised, std uses a local that it has lent only through the pointer.
+                let is_private = is_unoptimised && self.source == Source::UnoptimisedStd;
+                (!is_private).then(|| Frame::of(&code.collect::<Vec<_>>(), is_unoptimised))
             }
             _ => Some(Frame::all_lent()),
         });
@@ -82,7 +83,7 @@ impl Translator {
             range,
             role: found.role,
             body: if is_string_routine { Body::Silent } else { found.body },
-            is_plain_std: found.is_plain_std,
+            source: found.source,
             frame: OnceCell::new(),
         });
         if !function.range.is_empty() {

@@ -74,7 +74,7 @@ pub fn with_flags(site: u32, flags: u8) -> u32 {
 /// The memory operand of an instruction that has one, with `rip` already added.
 pub fn operand_of(instruction: &Instruction) -> MemoryOperand {
     if instruction.op0_kind() == OpKind::MemorySegRDI {
-        return MemoryOperand::with_base(Register::RDI);
+        return MemoryOperand::with_base_displ(Register::RDI, 0);
     }
     let base = Some(instruction.memory_base()).filter(|base| !base.is_ip()).unwrap_or_default();
     let (index, scale) = (instruction.memory_index(), instruction.memory_index_scale());
