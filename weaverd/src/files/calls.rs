@@ -72,6 +72,9 @@ impl View {
             Ok(None) => Ok(Plan::Unchanged),
             Err(failure) => Err(failure),
         };
+        if matches!(request.number, SYS_chdir | SYS_fchdir) {
+            self.tree.working_folder = None;
+        }
         match plan {
             Err(Failure::Errno(errno)) => Ok(Plan::Returns(-i64::from(errno))),
             other => other,

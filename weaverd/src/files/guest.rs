@@ -13,6 +13,8 @@ pub trait Guest {
     fn pid(&self) -> i32;
     /// Whether it knows itself, or one of its threads, by this id.
     fn is_own_id(&self, id: u64) -> bool;
+    /// Whether all that shares its working folder is stopped while it makes a call.
+    fn runs_alone(&self) -> bool;
     /// The time on its wall clock.
     fn now(&self) -> Duration;
     /// Reads as much of `buffer` as is mapped, and says how much that was.

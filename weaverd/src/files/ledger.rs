@@ -261,6 +261,7 @@ impl View {
             return Ok(());
         };
         let before = std::mem::replace(&mut self.tree, kept.tree.clone());
+        self.tree.working_folder = None;
         for (number, id) in kept.tree.stored.iter().enumerate() {
             let (node, path) = (&kept.tree[*id], self.store.path(number));
             let exists = before.stored.get(number).is_some_and(|old| !before[*old].left_store);

@@ -111,6 +111,16 @@ impl View {
         Ok(Found { link: Some(link), ..Found::at(target) })
     }
 
+    fn working_folder(&mut self, guest: &dyn Guest) -> Result<Target> {
+        if let Some((_, id)) = self.tree.working_folder.filter(|(pid, _)| *pid == guest.pid()) {
+            return Ok(Target::Node(id));
+        }
+        let found = self.find_descriptor(guest, AT_FDCWD as u64)?;
+        self.tree.working_folder =
+            found.node().filter(|_| guest.runs_alone()).map(|id| (guest.pid(), id));
+        Ok(found.target)
+    }
+
     /// Finds the path at `address`. With `AT_EMPTY_PATH` in `flags`, no path means the descriptor.
     pub(super) fn find_argument(
         &mut self,
@@ -165,6 +175,7 @@ impl View {
         let escape = || if limits & RESOLVE_BENEATH == 0 { Ok(()) } else { fail(EXDEV) };
         let mut found = Found::at(match path[0] {
             b'/' => escape().map(|()| root.clone())?,
+            _ if start as i32 == AT_FDCWD => self.working_folder(guest)?,
             _ => self.find_descriptor(guest, start)?.target,
         });
         found.ends_in_slash = path.ends_with(b"/");

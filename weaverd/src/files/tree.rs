@@ -113,6 +113,8 @@ pub struct Tree {
     pub stored: Vec<NodeId>,
     real_folders: FxHashMap<OsString, NodeId>,
     real_files: FxHashMap<(u64, u64), NodeId>,
+    /// The working folder of the process that last used its own, until any process changes one.
+    pub working_folder: Option<(i32, NodeId)>,
     /// Whether anything differs from the real files.
     pub changed: bool,
 }

@@ -30,6 +30,10 @@ impl Guest for Caller<'_> {
             || self.machine.thread_with_tid(id).is_some()
     }
 
+    fn runs_alone(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> Duration {
         Duration::from_nanos(REALTIME_START + self.machine.now())
     }

@@ -17,7 +17,14 @@ use crate::sys::abi::quick_calls::REALTIME_START;
 impl Commit<'_> {
     pub(super) fn give_attributes(&self, id: NodeId, model: &Path, path: &Path) -> io::Result<()> {
         let node = &self.tree[id];
-        if node.origin.is_some() || node.attributes_changed {
+        if node.attributes_changed && node.kind != libc::S_IFLNK {
+            // Extended attributes are copied only from a readable file to a writable one.
+            let mode = fs::metadata(model)?.permissions();
+            fs::set_permissions(model, Permissions::from_mode(mode.mode() | 0o600))?;
+            let _ = fs::set_permissions(path, Permissions::from_mode(mode.mode() | 0o600));
+            copy_attributes(model, path)?;
+            [model, path].into_iter().try_for_each(|file| fs::set_permissions(file, mode.clone()))
+        } else if node.origin.is_some() || node.attributes_changed {
             copy_attributes(model, path)
         } else if node.kind == libc::S_IFLNK {
             Ok(())

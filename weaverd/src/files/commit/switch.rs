@@ -70,7 +70,8 @@ impl Commit<'_> {
         Ok(())
     }
 
-    /// Free names come first, and a file gets its new name before it loses its old one.
+    /// Free names come first, and a file gets its new name before it loses its old one. The rest
+    /// keep the program's order, which saves a backup before it overwrites the original.
     fn order_of_files(&self) -> Vec<usize> {
         let mut starts: Vec<_> = self.staged.keys().copied().collect();
         let is_moved = |entry: Entry| {
@@ -78,7 +79,8 @@ impl Commit<'_> {
         };
         starts.sort_by_key(|index| {
             let entry = self.changes[*index].entry;
-            (entry.real.is_some(), !is_moved(entry), *index)
+            let written = entry.now.and_then(|id| self.tree[id].stored);
+            (entry.real.is_some(), !is_moved(entry), written, *index)
         });
         let new_names: FxHashMap<_, _> =
             starts.iter().rev().map(|index| (self.changes[*index].entry.now, *index)).collect();

@@ -188,6 +188,10 @@ impl Guest for Caller {
         id == self.pid() as u64
     }
 
+    fn runs_alone(&self) -> bool {
+        false
+    }
+
     fn now(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
