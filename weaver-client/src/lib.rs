@@ -38,3 +38,16 @@ pub use options::{Names, Options, Time};
 pub use position::{Call, CodePosition, ParsePositionError};
 pub use result::{Panic, Role, RunResult};
 pub use weaver_macros::{proxy, test, threaded};
+
+/// All that a test needs, for `use weaver::prelude::*`.
+///
+/// It leaves out the attribute [`test`](macro@crate::test). Rust rejects a plain `#[test]` as
+/// ambiguous beside a glob that brings in another, as `use weaver::*` does.
+pub mod prelude {
+    pub use crate::{
+        BlockingAnswer, BlockingProxy, Breakpoint, Checkpoint, CodePosition, Options, Role,
+        RunResult, Script, Scripts, Sweep, SweepOptions, TestThread, ThreadMonitor, check, direct,
+        generate, interleave, linearizable, linearizable_against, observe, proxy, scripts, sweep,
+        threaded, try_direct, would_block,
+    };
+}

@@ -5,5 +5,6 @@ mod classics;
 mod client;
 mod harness;
 mod reduction;
+mod suites;
 
 const CLASSICS: &str = env!("CARGO_BIN_EXE_classics");

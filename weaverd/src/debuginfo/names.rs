@@ -62,6 +62,14 @@ fn path_segments(name: &str) -> Vec<String> {
 }
 
 impl Frame {
+    /// Whether this is the code of a crate that cargo fetched, rather than the user's own.
+    pub fn is_dependency(&self) -> bool {
+        let file = self.location.as_ref().map(|location| location.file.to_string_lossy());
+        file.is_some_and(|file| {
+            ["/registry/src/", "/git/checkouts/"].iter().any(|it| file.contains(it))
+        })
+    }
+
     /// Whether this is code that users do not want to be shown: std, libc, or Weaver's own.
     pub fn is_runtime(&self) -> bool {
         let name = self.function.as_deref().unwrap_or_default();

@@ -145,7 +145,7 @@ impl Walk<'_> {
     /// Looks for the goal in one value, leaving the way to it in `path`. Queues what it points to.
     fn visit(&mut self, address: u64, ty: Type, path: &mut Vec<Link>) -> Found {
         self.budget = self.budget.checked_sub(1).filter(|_| path.len() < MAX_NESTING)?;
-        let layout = ty.layout();
+        let (layout, depth) = (ty.layout(), path.len());
         let inside = self.goal.wrapping_sub(address) < layout.size;
         let found = match &layout.shape {
             Shape::Pointer(pointee) if !inside => {
@@ -164,7 +164,14 @@ impl Walk<'_> {
                 let value = tag.as_ref().and_then(read);
                 let with = |value| variants.iter().find(|(wanted, _)| *wanted == value);
                 let payload = with(value).or_else(|| with(None)).map(|(_, payload)| *payload);
-                payload.and_then(|payload| self.field(address, layout, &payload, path))
+                let found = payload.and_then(|payload| self.field(address, layout, &payload, path));
+                // A tag of its own belongs to the enum, and to no field of the variant.
+                let is_tag = tag.is_some_and(|tag| address.wrapping_add(tag.offset) == self.goal);
+                if is_tag && found.flatten().is_none() {
+                    path.truncate(depth);
+                    return Some(Some(layout));
+                }
+                found
             }
             _ => return inside.then_some((address == self.goal).then_some(layout)),
         };
@@ -260,6 +267,7 @@ fn is_own_field(link: &Link) -> bool {
     matches!(link, Link::Field { owner, name } if !owner.is_runtime
         && !["Mutex", "Lock", "Guard", "Condvar", "UnsafeCell"].iter().any(|kind| owner.base_name().ends_with(kind))
         && !name.is_empty()
+        && !owner.name.is_empty()
         && !owner.name.starts_with('{')
         && matches!(owner.shape, Shape::Struct(..)))
 }

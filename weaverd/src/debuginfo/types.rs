@@ -83,17 +83,37 @@ impl Type {
 }
 
 impl Layout {
-    /// The name without generic arguments.
+    /// The name without a path or generic arguments. Types that have no such name get a word.
     pub fn base_name(&self) -> &'static str {
-        self.name.split('<').next().unwrap_or_default()
+        let plain = self.name.split('<').next().unwrap_or_default();
+        match plain.trim_start_matches("&mut ").trim_start_matches('&').chars().next() {
+            _ if plain.starts_with("&str") => "str",
+            Some('(') if plain.starts_with('(') => "tuple",
+            Some('[') => "slice",
+            _ if plain.starts_with(['&', '*']) => "pointer",
+            Some('{') if plain.starts_with("{async") => "future",
+            Some('{') => "closure",
+            _ => plain.rsplit("::").next().unwrap_or(plain),
+        }
     }
 
-    /// A value of this type as text, if it is a scalar or a plain enum of at most eight bytes.
-    pub fn render(&self, bits: u64) -> Option<String> {
-        if !(1..=8).contains(&self.size) {
-            return None;
+    /// How many bytes [`Layout::render`] reads. For an enum with data that is its tag.
+    pub fn value_size(&self) -> u64 {
+        match &self.shape {
+            Shape::Variants(Some(tag), _) => tag.ty.layout().size,
+            _ => self.size,
         }
-        let spare = 64 - 8 * self.size;
+    }
+
+    /// Whether it is an unsigned integer.
+    pub fn is_unsigned(&self) -> bool {
+        matches!(self.shape, Shape::Scalar(gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char))
+    }
+
+    /// A value of this type as text, if it is a scalar or an enum of at most eight bytes.
+    pub fn render(&self, bits: u64) -> Option<String> {
+        let size = Some(self.value_size()).filter(|size| (1..=8).contains(size))?;
+        let spare = 64 - 8 * size;
         Some(match &self.shape {
             Shape::Scalar(gimli::DW_ATE_boolean) => (bits != 0).to_string(),
             Shape::Scalar(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char) => {
@@ -107,6 +127,15 @@ impl Layout {
             Shape::Scalar(_) => bits.to_string(),
             Shape::Enumeration(values) => {
                 values.iter().find(|(value, _)| value << spare == bits << spare)?.1.to_owned()
+            }
+            Shape::Variants(_, variants) => {
+                let is_it =
+                    |value: &Option<u64>| value.is_some_and(|it| it << spare == bits << spare);
+                let tagged = variants.iter().find(|(value, _)| is_it(value));
+                let (_, payload) = tagged.or(variants.iter().find(|(value, _)| value.is_none()))?;
+                let has_data =
+                    matches!(&payload.ty.layout().shape, Shape::Struct(it, _) if !it.is_empty());
+                format!("{}{}", payload.name, if has_data { "(..)" } else { "" })
             }
             _ => return None,
         })
@@ -128,6 +157,13 @@ fn read_layout(die: Die) -> Option<Layout> {
             Shape::Enumeration(die.children().filter_map(value).collect())
         }
         gimli::DW_TAG_array_type => Shape::Array(Type::of(&die.type_of()?), element_count(&die)),
+        // Nothing says which member of a union is in use. Rust's own unions only wrap a value.
+        gimli::DW_TAG_union_type
+            if !die.owner().namespace_of(die.entry().offset()).is_some_and(is_runtime_crate)
+                && !alias.is_some_and(|alias| alias.starts_with("pthread_")) =>
+        {
+            Shape::Opaque
+        }
         gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
             match with_tag(&die, gimli::DW_TAG_variant_part).next() {
                 Some(part) => {

@@ -167,10 +167,15 @@ fn window(failed: &[Step], passed: &[Step], switch: usize, opens: Option<usize>)
         let step = *step;
         between.clone().filter(move |at| conflict(&step, &failed[*at]))
     };
-    let opens = opens.filter(|opens| failed[*opens].address != 0);
+    let is_call = |step: &Step| step.kind == StepKind::Syscall;
+    let opens = opens.filter(|at| failed[*at].address != 0 || is_call(&failed[*at]));
     let opening = opens.map(|opens| &failed[opens]);
     // Best is a write that spoils what one end of the window reads.
-    let spoils = |step: &Step| against(step).next().filter(|_| !changes(step));
+    // Of several system calls the first often only looks, as the victim's own did.
+    let spoils = |step: &Step| match () {
+        () if is_call(step) => against(step).next_back(),
+        () => against(step).next().filter(|_| !changes(step)),
+    };
     let intrudes = spoils(closing)
         .or_else(|| spoils(opening?))
         .or_else(|| against(closing).next())

@@ -148,6 +148,11 @@ impl Narrator<'_> {
             StepKind::Spawn => {
                 told(EventKind::Step, format!("spawn {}", self.threads.get(spawned?)?))
             }
+            StepKind::Syscall if seen.system_call.is_some() && !calls.own.is_empty() => {
+                let is_dull =
+                    matches!(calls.operation, Some(Operation::Plumbing | Operation::Panic));
+                told(EventKind::Step, self.describe(seen)).filter(|_| !is_dull)
+            }
             StepKind::Exit => told(EventKind::Step, "exits".into()),
             StepKind::Timeout if self.run.delays.iter().any(|delay| delay.step == at) => None,
             StepKind::Timeout if step.address != 0 => told(EventKind::Step, self.describe(seen)),
@@ -238,6 +243,9 @@ impl Narrator<'_> {
     /// Such as `lock Bank.savings` or `write COUNTER 0 → 1`.
     fn describe(&mut self, seen: &Seen) -> String {
         let (step, verb) = (&seen.step, verb(seen).present);
+        if let Some(call) = &seen.system_call {
+            return format!("call {call}");
+        }
         if step.address == 0 || step.kind == StepKind::Exit {
             return verb.trim_end_matches(" on").to_owned();
         }

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::operations::{Operation, operation};
 use super::planned::Run;
-use crate::debuginfo::{Activation, Frame, Named, Shape};
+use super::values::spell;
+use crate::debuginfo::{Activation, Frame, Named};
 use crate::engine::{Answer, Driver, Machine, Outcome, Result, Status, Subject, Wait};
 use crate::schedule::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
 
@@ -45,6 +46,8 @@ pub struct Seen {
     pub values: [Option<Value>; 2],
     /// What its thread then waited for.
     pub blocked: Option<Wait>,
+    /// The system call that it is, with its file.
+    pub system_call: Option<String>,
 }
 
 /// The contents of up to eight bytes.
@@ -129,7 +132,10 @@ impl Inspector {
     }
 
     /// The name of what a step acts on. A block is freed whole, so that is `Node`, not `Node.next`.
-    pub fn object(&mut self, Seen { step, calls, .. }: &Seen) -> String {
+    pub fn object(&mut self, Seen { step, calls, system_call, .. }: &Seen) -> String {
+        if let Some(call) = system_call {
+            return call.clone();
+        }
         let name = self.name(calls.condition.unwrap_or(step.address));
         match name.split_once('.') {
             Some((whole, _)) if step.kind == StepKind::Free => whole.to_owned(),
@@ -139,18 +145,12 @@ impl Inspector {
 
     /// A value as text. An address gets a number, since its digits would mean nothing.
     pub fn value(&mut self, step: &Step, Value { bits, is_address }: Value) -> String {
-        let layout = self.named(step.address).and_then(|named| named.layout);
-        let layout = layout.filter(|layout| layout.size == u64::from(step.size));
+        let named = self.named(step.address);
+        let layout = named.and_then(|named| named.layout);
+        let layout = layout.filter(|layout| layout.value_size() == u64::from(step.size));
         match layout {
             _ if is_address => format!("ptr#{}", self.number("ptr", bits)),
-            Some(layout) if matches!(layout.shape, Shape::Pointer(_)) && bits == 0 => "null".into(),
-            // Such a number is a set of flags or a hash.
-            _ if (1 << 40..u64::MAX << 40).contains(&bits)
-                && !layout.is_some_and(|l| l.name == "f64" || l.name == "double") =>
-            {
-                format!("{bits:#x}")
-            }
-            _ => layout.and_then(|layout| layout.render(bits)).unwrap_or_else(|| bits.to_string()),
+            _ => spell(bits, step.size, layout, named.map_or("", |named| &named.name)),
         }
     }
 
@@ -226,7 +226,9 @@ fn value_at(machine: &Machine, step: &Step) -> Option<Value> {
     let is_access = matches!(step.kind, StepKind::Read | StepKind::Write | StepKind::Atomic);
     let target = machine.target();
     let bits = target.read_number(step.address, step.size.into()).filter(|_| is_access)?;
-    Some(Value { bits, is_address: bits >> 20 != 0 && target.read_number(bits, 1).is_some() })
+    // Two small numbers in one word may happen to point into Weaver's own mappings.
+    let is_plausible = step.size == 8 && bits as u32 >= 1 << 12 && bits >> 20 != 0;
+    Some(Value { bits, is_address: is_plausible && target.read_number(bits, 1).is_some() })
 }
 
 /// A grant cut short so that it ends within `steps` steps.
@@ -268,7 +270,13 @@ impl Driver for Examining<'_> {
         {
             let calls = self.inspector.calls(machine, step.thread, step.address);
             let values = [value_at(machine, step), None];
-            self.examined.steps.insert(index, Seen { step: *step, calls, values, blocked: None });
+            let is_call = step.kind == StepKind::Syscall;
+            let system_call = is_call.then(|| match machine.describe_call(step.thread) {
+                (name, files) if files.is_empty() => name,
+                (name, files) => format!("{name}({files})"),
+            });
+            let seen = Seen { step: *step, calls, values, blocked: None, system_call };
+            self.examined.steps.insert(index, seen);
         }
         Ok(Answer::Run(next_stop.map_or(grant, |stop| at_most(grant, (stop - now) as u64))))
     }

@@ -21,6 +21,7 @@ mod story;
 mod tasks;
 mod thinning;
 mod trials;
+mod values;
 mod verdict;
 mod waits;
 mod wording;

@@ -57,7 +57,16 @@ pub fn select(trace: &Trace, anchors: &[usize]) -> Selection {
         .filter(|step| step.address != 0 && step.kind != StepKind::Read)
         .map(|step| step.address)
         .collect();
+    let calls = steps.iter().filter(|step| step.kind == StepKind::Syscall);
+    let changed: BTreeSet<u16> = calls
+        .flat_map(Step::kernel_objects)
+        .filter(|(_, writes)| *writes)
+        .map(|(it, _)| it)
+        .collect();
     let is_shared = |step: &Step| {
+        if step.kind == StepKind::Syscall {
+            return step.address == 0 || step.kernel_objects().any(|(it, _)| changed.contains(&it));
+        }
         use StepKind::{Exit, Spawn, Timeout};
         matches!(step.kind, Spawn | Exit | Timeout)
             || uses.contains_key(&step.address)

@@ -32,6 +32,11 @@ impl Last {
         }
         self.0.push_back((position, step));
     }
+
+    fn extend(&mut self, start: usize, steps: &[Step], room: usize) {
+        let last = (start..).zip(steps).skip(steps.len().saturating_sub(room));
+        last.for_each(|(position, step)| self.push(position, *step, room));
+    }
 }
 
 struct Thinning<'a> {
@@ -49,13 +54,18 @@ struct Thinning<'a> {
 impl Thinning<'_> {
     fn take_in(&mut self, steps: &[Step]) {
         let free = freeing_step(steps, self.outcome).map(|at| self.position + at);
+        let mut start = self.position;
+        for turn in steps.chunk_by(|a, b| a.thread == b.thread) {
+            self.of_threads.entry(turn[0].thread).or_default().extend(start, turn, THREAD_TAIL);
+            start += turn.len();
+        }
+        self.tail.extend(self.position, steps, TAIL);
+        let within = self.wanted.range(self.position..start).copied().chain(free);
+        self.kept.extend(within.map(|position| (position, steps[position - self.position])));
         for (position, step) in (self.position..).zip(steps.iter().copied()) {
-            let is_milestone = matches!(step.kind, StepKind::Spawn | StepKind::Exit);
-            if is_milestone || free == Some(position) || self.wanted.contains(&position) {
+            if matches!(step.kind, StepKind::Spawn | StepKind::Exit) {
                 self.kept.insert(position, step);
             }
-            self.tail.push(position, step, TAIL);
-            self.of_threads.entry(step.thread).or_default().push(position, step, THREAD_TAIL);
             // These say who holds a lock, and where a panic began.
             let key = (step.thread, step.address);
             if step.kind == StepKind::Atomic && self.of_atomics.len() < MOST_ATOMICS {

@@ -53,6 +53,7 @@ pub struct Verb {
 /// What a step does, in the terms of the operation that it is part of.
 pub fn verb(seen: &Seen) -> Verb {
     let (present, past, noun, preposition) = match (seen.step.kind, seen.calls.operation) {
+        _ if seen.system_call.is_some() => ("call", "called", "call", "of"),
         (StepKind::Timeout, _) => ("time out on", "timed out on", "timeout", "on"),
         (StepKind::Free, _) => ("free", "freed", "free", "of"),
         (_, Some(Operation::Lock)) => ("lock", "locked", "lock", "of"),
@@ -164,7 +165,8 @@ impl Sentence<'_> {
     }
 
     fn object(&mut self, seen: &Seen) -> Option<String> {
-        let has_one = seen.step.address != 0 && !verb(seen).preposition.is_empty();
+        let has_one = seen.system_call.is_some()
+            || seen.step.address != 0 && !verb(seen).preposition.is_empty();
         has_one.then(|| self.inspector.object(seen))
     }
 }

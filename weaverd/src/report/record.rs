@@ -161,7 +161,9 @@ impl Record {
         let covered = &self.covered;
         matches!(self.status, Status::Pass).then_some(match () {
             () if covered.is_too_long => Reach::TooLong,
-            () if covered.searched && covered.threads < 2 => Reach::OneThread,
+            () if covered.searched && covered.threads < 2 && covered.distinct < 2 => {
+                Reach::OneThread
+            }
             () if covered.complete => Reach::Exhausted,
             () if covered.searched => Reach::Searched,
             () => Reach::Unsearched,
@@ -183,7 +185,7 @@ impl Record {
         }
         let emptiness = if self.kind == Kind::OrdinaryTest {
             None
-        } else if covered.threads < 2 {
+        } else if covered.threads < 2 && covered.distinct < 2 {
             Some(
                 "No second thread ran, so there was nothing to interleave. Start the threads \
                  inside the code under test.",

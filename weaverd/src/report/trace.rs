@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 use super::rows::{Row, fold, position};
 use super::text::{Ink, WIDTH, fit};
 use super::{EventKind, Finding, Style, count};
+use crate::debuginfo::Frame;
 
 /// With more threads than this, the trace is a list.
 const MAX_COLUMNS: usize = 3;
@@ -22,7 +23,19 @@ enum Layout {
 /// The trace in at most `height` lines: the most telling rows, and a count of those left out.
 pub(super) fn trace(finding: &Finding, height: usize, style: Style) -> Vec<String> {
     let rows = fold(&finding.events, true);
-    let shown = select(&rows, height.saturating_sub(1));
+    // How many of the user's own lines head the rows depends on which rows are shown.
+    let mut drawn = (0..height).rev().map(|room| draw_all(finding, &rows, room, style));
+    drawn.find(|lines| lines.len() <= height).unwrap_or_default()
+}
+
+/// The user's own line that led to a row inside a dependency.
+fn own_line<'a>(row: &Row<'a>) -> Option<&'a Frame> {
+    let is_inside = has_source_line(row) && row.frames[0].is_dependency();
+    row.frames.iter().find(|frame| is_inside && !frame.is_dependency() && frame.location.is_some())
+}
+
+fn draw_all(finding: &Finding, rows: &[Row], height: usize, style: Style) -> Vec<String> {
+    let shown = select(rows, height);
     let mut threads: Vec<usize> =
         rows.iter().zip(&shown).filter(|(_, shown)| **shown).map(|(row, _)| row.thread).collect();
     threads.sort_unstable();
@@ -46,11 +59,13 @@ pub(super) fn trace(finding: &Finding, height: usize, style: Style) -> Vec<Strin
             Layout::List(widths.max().unwrap_or(0))
         }
     };
-    let mut at = 0;
+    let (mut at, mut heading) = (0, None);
     for run in shown.chunk_by(|a, b| a == b) {
         if run[0] {
             for row in &rows[at..at + run.len()] {
-                lines.extend(draw(row, finding, &layout, style));
+                let own = own_line(row).map(|frame| (row.thread, frame));
+                let is_new = has_source_line(row) && std::mem::replace(&mut heading, own) != own;
+                lines.extend(draw(row, is_new, finding, &layout, style));
             }
         } else {
             let gap = format!("  ⋮ {}", count(run.len() as u64, "more line"));
@@ -103,7 +118,14 @@ fn select(rows: &[Row], height: usize) -> Vec<bool> {
     shown
 }
 
-fn draw(row: &Row, finding: &Finding, layout: &Layout, style: Style) -> Vec<String> {
+/// With `is_headed`, a row inside a dependency goes beneath the user's own line.
+fn draw(
+    row: &Row,
+    is_headed: bool,
+    finding: &Finding,
+    layout: &Layout,
+    style: Style,
+) -> Vec<String> {
     let (ink, first, later, indent) = match layout {
         Layout::Columns(threads, pitch) => {
             let column = threads.iter().position(|thread| *thread == row.thread).unwrap_or(0);
@@ -135,14 +157,21 @@ fn draw(row: &Row, finding: &Finding, layout: &Layout, style: Style) -> Vec<Stri
         let text = fit(&format!("── {}", describe(row, room - 3)), room);
         return vec![format!("{first}{marker}{}", style.paint(action_ink, &text))];
     }
-    let frame = &row.frames[0];
-    let position = fit(&position(frame), room);
-    let source = frame.location.as_ref().map_or("", |location| finding.sources.line(location));
-    let source = fit(format!("  {source}").trim_end(), room - position.width());
-    vec![
-        format!("{first}{marker}{}{source}", style.paint(ink, &position)),
-        format!("{later}    {}", style.paint(action_ink, &describe(row, room - 2))),
-    ]
+    let line = |frame: &Frame, room: usize| {
+        let position = fit(&position(frame), room);
+        let source = frame.location.as_ref().map_or("", |location| finding.sources.line(location));
+        let source = fit(format!("  {source}").trim_end(), room - position.width());
+        style.paint(ink, &position) + &source
+    };
+    let actions = |room| style.paint(action_ink, &describe(row, room));
+    let Some(own) = own_line(row) else {
+        let head = format!("{first}{marker}{}", line(&row.frames[0], room));
+        return vec![head, format!("{later}    {}", actions(room - 2))];
+    };
+    let heading = is_headed.then(|| format!("{first}  {}", line(own, room)));
+    let margin = if is_headed { &later } else { &first };
+    let beneath = format!("{margin}{marker}↳ {}", line(&row.frames[0], room - 2));
+    heading.into_iter().chain([beneath, format!("{later}      {}", actions(room - 4))]).collect()
 }
 
 /// As many of a row's actions as fit.

@@ -19,6 +19,7 @@ const NEARBY_TIME: Duration = Duration::from_secs(3);
 const LEAST_NEARBY_TIME: Duration = Duration::from_millis(500);
 /// The least budget of the search for a failure that is known to be there.
 const SEARCH_SECONDS: f64 = 10.0;
+const BRIEF_EXECUTIONS: u64 = 5000;
 
 /// What came of looking for a stored failure that its own schedule no longer gives.
 struct Recovery {
@@ -45,9 +46,7 @@ fn recover(
         explain::refind(subject, &token.schedule, landmarks, deadline);
     let search = search.filter(|_| failure.is_none());
     if let Some(given) = search {
-        let seconds = Some(given.seconds.unwrap_or_default().max(SEARCH_SECONDS));
-        let rules = token.schedule.rules.clone();
-        let options = SearchOptions { seconds, executions: None, rules, ..given.clone() };
+        let options = SearchOptions { rules: token.schedule.rules.clone(), ..given.clone() };
         let searched = runner::search(subject, &options, &mut |_| {})?;
         failure = searched.failure;
         executions += searched.coverage.executions;
@@ -57,6 +56,18 @@ fn recover(
     let how = search.map_or("with the same threads in the same order", |_| "by an ordinary search");
     let note = format!("{outcome} {how}, in {}.", count(executions, "more execution"));
     Ok(Recovery { failure, executions, note })
+}
+
+/// A search for a failure that is known to be there, however small the user's budget.
+fn thorough(given: &SearchOptions) -> SearchOptions {
+    let seconds = Some(given.seconds.unwrap_or_default().max(SEARCH_SECONDS));
+    SearchOptions { seconds, executions: None, ..given.clone() }
+}
+
+/// A search for a failure that may have been fixed.
+fn brief(given: &SearchOptions, time: Duration) -> SearchOptions {
+    let (seconds, executions) = (Some(time.as_secs_f64()), Some(BRIEF_EXECUTIONS));
+    SearchOptions { seconds, executions, ..given.clone() }
 }
 
 /// Another copy of the subject, with other random bytes, paused at the same search.
@@ -90,9 +101,9 @@ impl Run<'_> {
         found.covered = Covered { executions: 1, distinct: 1, ..Covered::default() };
         // Moving a suspension could keep its mark and lose the wait that it stands for.
         if is_stale(token, &replayed) && !kind.trial().is_some_and(|trial| trial.suspend) {
-            let search = token.is_first_format.then_some(options);
+            let search = token.is_first_format.then(|| thorough(options));
             let deadline = Instant::now() + NEARBY_TIME;
-            let recovery = recover(&mut self.subject, (token, &[]), deadline, search)?;
+            let recovery = recover(&mut self.subject, (token, &[]), deadline, search.as_ref())?;
             found.notes.extend(search.map(|_| format!("This token {FIRST_FORMAT}.")));
             found.notes.push(recovery.note);
             found.covered.executions += recovery.executions;
@@ -149,7 +160,8 @@ impl Run<'_> {
                 && scenario.as_ref() == trial.map(|trial| &trial.scenario)
         });
         let budget = options.seconds.and_then(|all| Duration::try_from_secs_f64(all / 2.0).ok());
-        let share = budget.unwrap_or(NEARBY_TIME) / entries.len().max(1) as u32;
+        let time = budget.unwrap_or(NEARBY_TIME) / entries.len().max(1) as u32;
+        let time = time.max(LEAST_NEARBY_TIME);
 
         let mut found = Found::default();
         found.covered.searched = true;
@@ -162,9 +174,10 @@ impl Run<'_> {
             found.covered.executions += 1;
             if is_stale(token, &replayed) {
                 // The failure must still be there if only the counting has changed.
-                let search = (token.is_first_format && !replayed.has_changed).then_some(options);
-                let deadline = Instant::now() + share.max(LEAST_NEARBY_TIME);
-                let recovery = recover(subject, (token, landmarks), deadline, search)?;
+                let search =
+                    if replayed.has_changed { brief(options, time) } else { thorough(options) };
+                let search = token.is_first_format.then_some(&search);
+                let recovery = recover(subject, (token, landmarks), Instant::now() + time, search)?;
                 let state = match &replayed.divergence {
                     _ if token.is_first_format => Some(FIRST_FORMAT.to_owned()),
                     Some(place) => Some(format!("no longer applies: it diverges {place}")),

@@ -134,9 +134,9 @@ function showTimeline(main, finding) {
 
 /** @param {HTMLElement} main @param {Finding} finding */
 function showFinding(main, finding) {
+  if (finding.message) main.append(element("pre", "message", finding.message));
   if (finding.cause) main.append(sentence("cause", finding.cause));
   main.append(...finding.facts.map((fact) => sentence("", fact)));
-  if (finding.message) main.append(element("pre", "message", finding.message));
   if (finding.rows.length) showTimeline(main, finding);
   for (const { caption, frames } of finding.stacks) {
     const lines = frames.map((frame) => `${frameTitle(frame)}    ${sourceLine(finding, frame)?.trim() ?? ""}`);
