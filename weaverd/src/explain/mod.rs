@@ -81,7 +81,13 @@ pub fn explain(subject: &mut Subject, failure: &Execution, options: &Options) ->
     trials.allow(Some(CAUSE_TIME));
     // A race is its own cause, in either order.
     let is_race = matches!(failure.outcome, Outcome::DataRace(_));
-    let cause = if is_race { None } else { cause::find(&mut trials, &mut run, options.shrink) };
+    // So is a choice that fails with no help from the schedule.
+    let is_chosen = !run.execution.schedule.choices.is_empty() && run.preemptions.is_empty();
+    let cause = if is_race || is_chosen {
+        None
+    } else {
+        cause::find(&mut trials, &mut run, options.shrink)
+    };
     let handled = trials.handled;
     let token = replays::shortest_token(subject, &run, options.search)?;
     races::place_missed_stores(subject, &mut run.execution)?;
