@@ -1,9 +1,11 @@
 //! What failures look like, in every form of report, and how they are replayed.
 
+mod explanations;
 mod files;
 mod gdb;
 mod page;
 mod replays;
+mod stored;
 mod terminal;
 
 use std::path::PathBuf;
