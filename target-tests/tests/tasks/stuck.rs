@@ -98,3 +98,19 @@ fn a_ticker_on_paused_time_hides_no_deadlock() {
     });
     assert_report(&result, "livelock", CYCLE);
 }
+
+#[test]
+fn a_long_count_on_paused_time_is_not_stuck() {
+    let result = weaver::check(budget(2), || {
+        on_one_thread(async {
+            tokio::time::pause();
+            let count = tokio::spawn(async {
+                for _ in 0..1100 {
+                    sleep(Duration::from_secs(1)).await;
+                }
+            });
+            count.await.unwrap();
+        })
+    });
+    assert_report(&result, "pass", &[]);
+}

@@ -17,6 +17,9 @@ pub const POLL_SLOT: u64 = 24;
 pub enum Hook {
     /// Poll the tokio task in its first argument.
     TokioPoll,
+    /// Queue the task in its second argument on the current-thread scheduler that its first refers
+    /// to, in a version of tokio whose tasks do not know their scheduler until they are polled.
+    TokioQueue,
     /// Poll the async-task task in its first argument.
     AsyncTaskRun,
     /// Poll the tasks of a futures `LocalPool`.
@@ -60,6 +63,7 @@ enum Role {
 const ROLES: &[(&str, &str, &str, Role)] = &[
     ("3raw4poll", "tokio::runtime::task::", "::poll", Role::Hook(Hook::TokioPoll)),
     ("8schedule", "tokio::runtime::task::raw", "::schedule", Role::Schedule),
+    ("8schedule", "tokio::runtime::basic_scheduler::", "::schedule", Role::Hook(Hook::TokioQueue)),
     ("11wake_by_val", "tokio::runtime::task::waker", "::wake_by_val", Role::WakeByValue),
     ("notified_by_val", "tokio::runtime::task::state::", "_by_val", Role::CountsNotifications),
     ("12thread_rng_n", "tokio::macros::", "::thread_rng_n", Role::Hook(Hook::Select)),
@@ -177,6 +181,9 @@ impl Executors {
                 Some(Role::Tick) => executors.ticks.push(code),
                 Some(Role::PollsObject) | None => {}
             }
+        }
+        if executors.tokio_has_owners {
+            executors.hooks.retain(|_, hook| *hook != Hook::TokioQueue);
         }
         if executors.hooks.values().any(|hook| *hook == Hook::PoolRun) {
             executors.hooks.extend(object_pollers.iter().flat_map(|code| poll_calls(elf, code)));

@@ -1,14 +1,16 @@
 //! Tells when only tickers are left, so that an execution will never finish.
 //!
 //! A ticker's state never repeats, since it holds the time, so the test is one of patience. A
-//! *round* is a poll that had to wait for time to pass. Rounds count only while no task is new, none
-//! finishes and no timer but a ticker's is pending.
+//! *round* is a poll that had to wait for time to pass. Rounds count only while no new code runs
+//! and no timer but a ticker's is pending.
 
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::Task;
 
-/// A task that has been polled more often than this may be a ticker.
+/// Code that has been polled more often than this may be a ticker.
 const POLLS_OF_A_TICKER: u64 = 8;
 /// A pause between polls that only a timer explains, in nanoseconds.
 const LEAST_PERIOD: u64 = 500_000;
@@ -41,7 +43,9 @@ struct Stretch {
 #[derive(Clone, Default)]
 pub struct Watch {
     last_poll: u64,
-    /// Since a task last got somewhere, and since anything was last seen to matter to the test.
+    /// How often the tasks of each function have been polled.
+    polls: FxHashMap<Option<u64>, u64>,
+    /// Since new code last ran, and since anything was last seen to matter to the test.
     since_progress: Stretch,
     since_interest: Stretch,
     pub verdict: Option<Stuck>,
@@ -54,20 +58,27 @@ impl Watch {
         self.note_interest(now);
     }
 
-    /// Notes that something waits for a ticker or has heard from one, so it may be doing a long job.
+    /// Notes a sign that the tickers are doing a long job: one is awaited or heard from, or a task
+    /// starts or ends.
     pub fn note_interest(&mut self, now: u64) {
         self.since_interest = Stretch { start: now, rounds: 0 };
     }
 
-    /// Notes a poll, and says whether it starts a round.
-    pub fn note_poll(&mut self, task: &Task, now: u64, horizon: u64) -> bool {
+    /// Notes a poll of `task`, or with `None` of the future in `block_on`. Says whether it had to
+    /// wait for time to pass.
+    pub fn note_poll(&mut self, task: Option<&Task>, now: u64, horizon: u64) -> bool {
         let has_waited = now - std::mem::replace(&mut self.last_poll, now) >= LEAST_PERIOD;
-        if task.polls <= POLLS_OF_A_TICKER || now < horizon {
+        let polls = self.polls.entry(task.map(|task| task.function)).or_default();
+        *polls += 1;
+        if *polls <= POLLS_OF_A_TICKER || now < horizon {
             self.note_progress(now);
-            return false;
+            return has_waited;
         }
         self.since_progress.rounds += u64::from(has_waited);
         self.since_interest.rounds += u64::from(has_waited);
+        if task.is_none_or(|task| task.polls <= POLLS_OF_A_TICKER) {
+            self.note_interest(now);
+        }
         has_waited
     }
 

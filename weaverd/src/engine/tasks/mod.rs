@@ -9,9 +9,9 @@ mod timers;
 
 use rustc_hash::FxHashMap;
 
-use super::Result;
 use super::machine::{Machine, Phase};
 use super::run::{Flow, Halt, STEP};
+use super::{Outcome, Result};
 use crate::process::Loaded;
 use crate::schedule::{Check, ChoiceKind, StepKind, ThreadId, Trace};
 use crate::semantics::executors::Hook;
@@ -49,6 +49,8 @@ pub(crate) struct Hooked {
     tasks: Tasks,
     /// Each thread's are in order, the innermost last.
     calls: Vec<Call>,
+    /// How to queue again each task that an early version of tokio has just queued, by its address.
+    queued: FxHashMap<u64, requeue::Requeue>,
     /// Whether some thread is muted because only tickers run.
     mutes_tickers: bool,
     /// The threads that run blocking tasks, as a runtime's workers do.
@@ -101,16 +103,20 @@ impl Machine {
             return Ok(Some(halt));
         }
         self.leave_calls(id);
-        let now = self.task_time();
         match hook {
             Hook::TokioPoll | Hook::AsyncTaskRun | Hook::PoolPoll { .. } => {
                 return self.task_comes_up(id, module, hook);
             }
             Hook::Timer => return self.timer_is_set(id, module),
+            Hook::TokioQueue => self.note_queueing(id)?,
             Hook::PoolRun => self.await_return(id, Purpose::Pool)?,
             Hook::Select => self.select(id)?,
             Hook::Defer => self.defer(id),
+            Hook::WakeMain if self.tasks().timers.any() && self.is_stuck(None) => {
+                return Ok(Some(Halt::Ended(Outcome::Livelock)));
+            }
             Hook::WakeMain => {
+                let now = self.task_time();
                 self.state.hooked.tasks.watch.note_interest(now);
                 self.mute_tickers(None);
             }

@@ -32,10 +32,11 @@ impl Machine {
                 Err(tasks) => self.note_unvaried(tasks),
             }
         }
-        if self.is_stuck(task) {
+        if self.is_stuck(Some(task)) {
             return Ok(Some(Halt::Ended(Outcome::Livelock)));
         }
         self.mute_tickers(Some(id).filter(|_| executor == Executor::Tokio));
+        self.state.hooked.queued.remove(&address);
         let poll = self.state.hooked.tasks.start_poll(task, id, self.recorder.steps);
         self.await_call(id, hook, Purpose::Poll(task, poll))?;
         Ok(None)
@@ -46,7 +47,7 @@ impl Machine {
         let tasks = &mut self.state.hooked.tasks;
         tasks.end_poll(task, poll, self.recorder.steps, finished);
         if finished {
-            tasks.watch.note_progress(now);
+            tasks.watch.note_interest(now);
             self.mute_tickers(None);
         }
     }

@@ -71,6 +71,8 @@ pub(super) enum Requeue {
     Schedule(u64),
     /// Marks a tokio task as not queued, and calls this function of its waker.
     Wake(u64),
+    /// Calls the function that queued a tokio task, with the same scheduler.
+    Repeat { function: u64, scheduler: u64 },
     /// Calls async-task's `schedule`.
     Reschedule(u64),
     /// Wakes the task, and returns `Pending` from the call at this hook.
@@ -132,6 +134,9 @@ impl Machine {
             }
             Executor::AsyncTask => requeue.ok_or("the tasks of an executor that it does not know"),
             Executor::Tokio => {
+                if let Some(repeat) = requeue.and(self.state.hooked.queued.get(&known.address)) {
+                    return Ok(*repeat);
+                }
                 // These versions tell a task its scheduler at its first poll, and count that.
                 let state = self.state_of(task);
                 let handles = u64::from(state & tokio::JOIN_INTEREST != 0);
@@ -144,6 +149,14 @@ impl Machine {
         }
     }
 
+    pub(super) fn note_queueing(&mut self, id: ThreadId) -> Result<()> {
+        let registers = self.registers(id);
+        let [scheduler] = self.process.read_words(registers.rdi)?;
+        let repeat = Requeue::Repeat { function: registers.rip, scheduler };
+        self.state.hooked.queued.insert(registers.rsi, repeat);
+        Ok(())
+    }
+
     /// Sets a thread up to requeue its task. Returns the function that it must then jump to, if any.
     pub(super) fn redirect(&mut self, id: ThreadId, requeue: Requeue) -> Result<Option<u64>> {
         let task = self.registers(id).rdi;
@@ -152,6 +165,15 @@ impl Machine {
             Requeue::Wake(function) => {
                 let state = self.word(task) & !tokio::NOTIFIED;
                 self.process.write_words(task, &[state]).map(|()| Some(function))
+            }
+            Requeue::Repeat { function, scheduler } => {
+                // It is passed by reference. The word before the vtable links tasks in queues that
+                // this scheduler does not have, so it is free.
+                let link = task + self.task_kinds[&self.registers(id).rip].vtable - 8;
+                self.process.write_words(link, &[scheduler])?;
+                let registers = &mut self.context_mut(id).registers;
+                (registers.rdi, registers.rsi) = (link, task);
+                Ok(Some(function))
             }
             Requeue::Reschedule(function) => {
                 // Both flags say whether the task woke itself while it ran.

@@ -1,6 +1,7 @@
 //! Runs tickers quickly when nothing else is left, and ends an execution that they keep alive.
 
 use crate::engine::Machine;
+use crate::model::fairness::TIMEOUT_WEIGHT;
 use crate::schedule::ThreadId;
 use crate::tasks::TaskId;
 
@@ -27,14 +28,17 @@ impl Machine {
         }
     }
 
-    /// Notes a poll, and says whether only tickers have run for so long that nothing else will.
-    pub(super) fn is_stuck(&mut self, task: TaskId) -> bool {
+    /// Notes a poll of `task`, or with `None` of the future in `block_on`. Says whether only tickers
+    /// have run for so long that nothing else will.
+    pub(super) fn is_stuck(&mut self, task: Option<TaskId>) -> bool {
         let (now, tasks) = (self.task_time(), &mut self.state.hooked.tasks);
-        let (polled, horizon) = (tasks.get(task).clone(), tasks.timers.horizon);
-        if !tasks.watch.note_poll(&polled, now, horizon) {
+        let (polled, horizon) = (task.map(|task| tasks.get(task).clone()), tasks.timers.horizon);
+        if !tasks.watch.note_poll(polled.as_ref(), now, horizon) {
             return false;
         }
-        if self.is_awaited(task) {
+        // Patience follows the waits of finished executions, and paused time makes no others.
+        self.state.world.waits += TIMEOUT_WEIGHT;
+        if task.is_some_and(|task| self.is_awaited(task)) {
             self.state.hooked.tasks.watch.note_interest(now);
         }
         let Some(stuck) = self.tasks().watch.has_run_out(now, self.patience) else { return false };

@@ -1,12 +1,13 @@
 //! Says where each stuck task awaits, for what, and who holds that.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::{column, future, is_own, joined, own_frames};
 use crate::debuginfo::awaits::Awaits;
 use crate::debuginfo::{Target, demangle, short_name};
 use crate::engine::Machine;
-use crate::explain::wording::{at, duration};
+use crate::explain::wording::at;
 use crate::report::{Finding, Stack, count};
 use crate::schedule::ThreadId;
 use crate::tasks::{Task, TaskId};
@@ -29,8 +30,8 @@ pub fn tell(machine: &Machine, finding: &mut Finding) {
     if let Some(stuck) = machine.tasks().stuck() {
         let others = if stuck.others_finished { ", and other executions finished" } else { "" };
         finding.facts.push(format!(
-            "It will never finish: for {} only tasks on timers have run, {}{others}.",
-            duration(stuck.time),
+            "It will never finish: for {} only tickers have run, {}{others}.",
+            humantime::format_duration(Duration::from_secs(stuck.time.as_secs())),
             count(stuck.rounds, "time"),
         ));
     }
