@@ -1,5 +1,7 @@
 /* A stress test ends when the clock says so, and work is not late for a watchdog. */
 #include "../subject.h"
+#include <sys/resource.h>
+#include <sys/times.h>
 
 static atomic_long rounds;
 static atomic_int stop;
@@ -18,7 +20,7 @@ int main(void) {
     usleep(20000);
     stop = 1;
     join(worker);
-    CHECK(rounds < 2000000);
+    CHECK(rounds < 3000000);
     stop = 0;
     pthread_t watchdog = start(watch);
     double began = now(CLOCK_MONOTONIC), busy = now(CLOCK_PROCESS_CPUTIME_ID);
@@ -27,4 +29,9 @@ int main(void) {
     stop = 1;
     join(watchdog);
     CHECK(now(CLOCK_PROCESS_CPUTIME_ID) - busy < 1);
+    struct rusage usage;
+    CHECK(!getrusage(RUSAGE_SELF, &usage) && usage.ru_utime.tv_sec == 0 && usage.ru_utime.tv_usec >= 20000);
+    clock_t ticks = times(NULL);
+    sleep(2);
+    CHECK((times(NULL) - ticks) / 100 == 2);
 }

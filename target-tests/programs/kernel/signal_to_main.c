@@ -4,7 +4,11 @@
 static _Thread_local volatile sig_atomic_t taken;
 static void take(int number) { taken = 1; }
 
-static void send(void) { CHECK(!kill(getpid(), SIGUSR1) && !taken); }
+/* Main blocks every signal while it starts a thread, so wait until that is over. */
+static void send(void) {
+    sleep(1);
+    CHECK(!kill(getpid(), SIGUSR1) && !taken);
+}
 
 static void send_and_take(void) {
     sigset_t none = {0};

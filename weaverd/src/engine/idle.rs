@@ -32,7 +32,7 @@ impl Machine {
             if self.state.world.is_livelocked(&allowed) && !self.awaits_outside() {
                 return Ok(None);
             }
-            self.update_readiness(&allowed);
+            self.update_readiness_among(Some(&allowed));
             if let Some(thread) = self.view().default_thread() {
                 return Ok(Some(thread));
             }
@@ -42,15 +42,14 @@ impl Machine {
         }
     }
 
-    pub(super) fn update_readiness(&mut self, allowed: &dyn Fn(ThreadId) -> bool) {
+    pub(super) fn update_readiness(&mut self) {
+        self.update_readiness_among(None);
+    }
+
+    fn update_readiness_among(&mut self, allowed: Option<&dyn Fn(ThreadId) -> bool>) {
+        let (now, outside) = (self.now(), self.awaits_outside());
         let most_stall = self.rules.stall.as_nanos() as u64;
-        self.state.world.readiness(
-            self.now(),
-            most_stall,
-            self.awaits_outside(),
-            allowed,
-            &mut self.readiness,
-        );
+        self.state.world.readiness(now, most_stall, outside, allowed, &mut self.readiness);
     }
 
     fn waits_on_descriptors(&self) -> bool {

@@ -47,6 +47,10 @@ impl Machine {
             clock_reads: control.clock_reads,
         };
         control.clock += self.state.world.time_of(id, work, control.clock);
+        // Its first million rounds have been checked, and checking the rest would take seconds.
+        if self.state.world.is_in_time_box() {
+            self.recorder.checker.give_up();
+        }
     }
 
     /// Compares a thread's state with its earlier ones, and ends a livelock.
@@ -72,8 +76,10 @@ impl Machine {
             .patience
             .is_some_and(|patience| world.has_outwaited(patience, self.now(), reads_clock));
         // A driver may yet answer a thread that can free the others.
-        let awaits_driver = world.waiting().any(|(_, wait)| *wait == Wait::Driver);
-        if !self.awaits_outside() && !awaits_driver && (exhausted || world.is_livelocked(&|_| true))
+        let awaits_driver = || world.waiting().any(|(_, wait)| *wait == Wait::Driver);
+        if (exhausted || world.is_livelocked(&|_| true))
+            && !self.awaits_outside()
+            && !awaits_driver()
         {
             return Halt::Ended(Outcome::Livelock);
         }

@@ -122,12 +122,12 @@ impl World {
 
     /// Something happened that may free a stuck thread.
     pub fn note_progress(&mut self) {
-        self.change_live(|Thread { progress, .. }| {
-            if !progress.whole_states.is_empty() {
+        if std::mem::take(&mut self.has_compared_memory) {
+            self.change_live(|Thread { progress, .. }| {
                 progress.stuck = 0;
                 progress.whole_states.clear();
-            }
-        });
+            });
+        }
     }
 
     /// Notes that a thread has left its loop, to block or exit.
@@ -186,6 +186,7 @@ impl World {
 
     /// Completes a tick with the hash of the process's memory.
     pub fn compare_memory(&mut self, id: ThreadId, own: u64, memory: u64) {
+        self.has_compared_memory = true;
         let progress = &mut self.thread_mut(id).progress;
         if progress.whole_states.len() == MOST_REMEMBERED_STATES {
             progress.whole_states.clear();
@@ -196,7 +197,9 @@ impl World {
 
     /// Lets stuck threads run again, when there is nothing else to do.
     pub fn release_stuck(&mut self) {
-        self.change_live(|thread| thread.progress.released = true);
+        if self.has_compared_memory {
+            self.change_live(|thread| thread.progress.released = true);
+        }
     }
 
     /// Whether the threads have waited more than `patience` times with no end in sight: no long
@@ -211,6 +214,9 @@ impl World {
 
     /// Whether the `allowed` threads that will ever run again have long been going round in circles.
     pub fn is_livelocked(&self, allowed: &dyn Fn(ThreadId) -> bool) -> bool {
+        if !self.has_compared_memory {
+            return false;
+        }
         let active = self
             .live()
             .filter(|(id, t)| allowed(*id) && (t.wait().is_none() || t.deadline.is_some()));

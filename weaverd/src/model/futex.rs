@@ -8,10 +8,8 @@ impl World {
     pub fn futex_queue(&self, word: u64, wanted: u32, limit: usize) -> Vec<ThreadId> {
         let word = self.global_address(word);
         let matches = |wait: &Wait| matches!(wait, Wait::Futex { address, bits, .. } if *address == word && bits & wanted != 0);
-        let mut queue = self.those_waiting(matches);
-        queue.sort_by_key(|id| self.thread(*id).arrival);
-        queue.truncate(limit);
-        queue
+        let waiters = self.futex_waiters.iter().copied();
+        waiters.filter(|id| self.thread(*id).wait().is_some_and(matches)).take(limit).collect()
     }
 
     /// Moves up to `limit` waiters to another futex, and says how many that was.
@@ -34,7 +32,7 @@ impl World {
 
     /// How many threads wait on futexes.
     pub fn futex_waiters(&self) -> usize {
-        self.waiting().filter(|(_, wait)| matches!(wait, Wait::Futex { .. })).count()
+        self.futex_waiters.len()
     }
 }
 

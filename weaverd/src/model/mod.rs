@@ -12,6 +12,8 @@ pub mod signals;
 mod thread;
 pub mod timers;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 pub use thread::{State, Thread, Unfinished, Wait};
 
 use crate::schedule::ThreadId;
@@ -28,6 +30,8 @@ pub struct World {
     /// Virtual nanoseconds in which no thread ran.
     pub idle: u64,
     busy: fairness::Busy,
+    /// How often set-up has stopped in untranslated code.
+    pub native_stops: u32,
     /// Ticks and timeouts, weighted by how many yields they stand for.
     pub waits: u64,
     /// How many times the subject has got something from the kernel that it did not have before.
@@ -39,8 +43,17 @@ pub struct World {
     pub mappings: mappings::Mappings,
     /// The threads that have not exited, in order. Work at each stop must not grow with the rest.
     live: Vec<ThreadId>,
-    /// Orders the waiters of a futex.
-    arrivals: u64,
+    /// In a crowd, the thread that was last started with each thread pointer.
+    by_thread_pointer: BTreeMap<u64, ThreadId>,
+    /// How many of the live threads are runnable.
+    runnable: usize,
+    /// The threads that wait on futexes, in the order in which they came.
+    futex_waiters: Vec<ThreadId>,
+    /// The threads whose waits time out, by when.
+    deadlines: BTreeSet<(u64, ThreadId)>,
+    /// Whether memory has been compared for any thread since the last progress.
+    has_compared_memory: bool,
+    changes: readiness::Changes,
 }
 
 impl World {
@@ -48,7 +61,9 @@ impl World {
         &self.threads[id.index()]
     }
 
+    /// Its state and deadline change only through the methods below, which keep the indices.
     pub fn thread_mut(&mut self, id: ThreadId) -> &mut Thread {
+        self.changes.note(id);
         &mut self.threads[id.index()]
     }
 
@@ -70,14 +85,51 @@ impl World {
     }
 
     pub fn spawn(&mut self, thread: Thread) {
-        self.live.push(ThreadId(self.threads.len() as u16));
+        let id = ThreadId(self.threads.len() as u16);
+        self.live.push(id);
+        self.changes.note(id);
+        self.runnable += 1;
         self.threads.push(Thread { process: self.processes.current, ..thread });
     }
 
+    /// Notes the thread pointer of a new thread, so that a join need not look through a crowd.
+    pub fn note_thread_pointer(&mut self, id: ThreadId, pointer: u64) {
+        if id.index() > readiness::CROWD {
+            self.by_thread_pointer.insert(pointer, id);
+        }
+    }
+
+    /// Every thread, latest first, after the one that is likeliest to have this thread pointer.
+    pub fn ids_by_pointer(&self, pointer: u64) -> impl Iterator<Item = ThreadId> + use<> {
+        self.by_thread_pointer.get(&pointer).copied().into_iter().chain(self.ids().rev())
+    }
+
     pub fn exit(&mut self, id: ThreadId) {
-        self.thread_mut(id).state = State::Exited;
+        self.set_state(id, State::Exited, None);
         self.signals.forget_thread(id);
-        self.live.retain(|other| *other != id);
+        if let Ok(index) = self.live.binary_search(&id) {
+            self.live.remove(index);
+        }
+    }
+
+    /// Changes what a thread is doing, and returns what it was.
+    fn set_state(&mut self, id: ThreadId, state: State, deadline: Option<u64>) -> State {
+        let is_futex = |state: &State| matches!(state, State::Blocked(Wait::Futex { .. }));
+        let (runs, joins_queue) = (state == State::Runnable, is_futex(&state));
+        let thread = self.thread_mut(id);
+        let before = std::mem::replace(&mut thread.state, state);
+        if let Some(old) = std::mem::replace(&mut thread.deadline, deadline) {
+            self.deadlines.remove(&(old, id));
+        }
+        self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
+        self.runnable = self.runnable + usize::from(runs) - usize::from(before == State::Runnable);
+        if is_futex(&before)
+            && let Some(index) = self.futex_waiters.iter().position(|other| *other == id)
+        {
+            self.futex_waiters.remove(index);
+        }
+        self.futex_waiters.extend(joins_queue.then_some(id));
+        before
     }
 
     #[cfg(test)]
@@ -99,33 +151,24 @@ impl World {
 
     /// Blocks a thread until it is woken or the clock reaches `deadline`.
     pub fn block(&mut self, id: ThreadId, wait: Wait, deadline: Option<u64>) {
-        self.arrivals += 1;
-        let arrival = self.arrivals;
-        let thread = self.thread_mut(id);
-        (thread.state, thread.deadline, thread.arrival) = (State::Blocked(wait), deadline, arrival);
+        self.set_state(id, State::Blocked(wait), deadline);
     }
 
     /// Makes a blocked thread runnable.
     pub fn wake(&mut self, id: ThreadId) {
-        let thread = self.thread_mut(id);
-        (thread.state, thread.deadline) = (State::Runnable, None);
-        thread.progress.timeouts = 0;
+        self.set_state(id, State::Runnable, None);
+        self.thread_mut(id).progress.timeouts = 0;
     }
 
     /// Times out every wait whose deadline has come.
     pub fn expire(&mut self, now: u64) {
-        let mut timeouts = 0;
-        self.change_live(|thread| {
-            if thread.deadline.take_if(|deadline| *deadline <= now).is_some()
-                && let State::Blocked(wait) = std::mem::take(&mut thread.state)
-            {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
+            if let State::Blocked(wait) = self.set_state(id, State::Runnable, None) {
+                let thread = self.thread_mut(id);
                 thread.expired = Some(wait);
                 thread.progress.timeouts += 1;
-                timeouts += 1;
             }
-        });
-        self.waits += timeouts * fairness::TIMEOUT_WEIGHT;
-        if timeouts > 0 {
+            self.waits += fairness::TIMEOUT_WEIGHT;
             self.busy.restart();
         }
     }

@@ -59,8 +59,6 @@ pub struct Thread {
     pub deadline: Option<u64>,
     /// The wait that timed out, until the thread next runs.
     pub expired: Option<Wait>,
-    /// Orders the waiters of a futex.
-    pub arrival: u64,
     pub name: Option<Rc<str>>,
     /// The name that it has from the thread that started it, until it gives itself one.
     pub inherited_name: Option<Rc<str>>,

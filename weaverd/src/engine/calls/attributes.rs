@@ -84,6 +84,11 @@ impl Machine {
         Ok(Done::Returns(0))
     }
 
+    /// Whether a folder under `/proc` is this process's.
+    fn is_own(&self, folder: &str) -> bool {
+        folder == "self" || folder.parse() == Ok(self.process.tracee().pid())
+    }
+
     /// Opens a file that holds `text`, in place of one of the kernel's.
     fn open_text(&mut self, text: &str, flags: i32) -> Result<Done> {
         let closes_on_exec = if flags & O_CLOEXEC == 0 { 0 } else { MFD_CLOEXEC };
@@ -115,6 +120,12 @@ impl Machine {
             rest.strip_prefix("task/").and_then(|it| it.split_once('/')).unwrap_or((folder, rest));
         let thread = match tid {
             "thread-self" => Some(call.thread),
+            _ if matches!(file, "comm" | "stat" | "status")
+                && tid == folder
+                && self.is_own(folder) =>
+            {
+                self.thread_with_tid(self.process.shared.control().pid)
+            }
             _ => tid.parse().ok().and_then(|tid| self.thread_with_tid(tid)),
         };
         // These lead to other files, which must be opened through the execution's view of them.

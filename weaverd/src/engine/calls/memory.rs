@@ -9,7 +9,7 @@ use std::ops::Range;
 use libc::*;
 
 use super::{Call, Done, fails};
-use crate::engine::{Machine, Result};
+use crate::engine::{Machine, Result, Wait};
 use crate::sys::abi::layout::{
     BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
 };
@@ -19,8 +19,11 @@ use crate::sys::abi::reserve::Reserve;
 const MOST_UNRELEASED: u64 = 64 << 20;
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 const END_OF_ADDRESSES: u64 = 1 << 47;
-/// The advice that changes what a later access finds. The last two install and remove guards.
-const DESTRUCTIVE_ADVICE: [i32; 5] = [MADV_DONTNEED, MADV_REMOVE, MADV_DONTNEED_LOCKED, 102, 103];
+const MADV_GUARD_INSTALL: i32 = 102;
+const MADV_GUARD_REMOVE: i32 = 103;
+/// The advice that changes what a later access finds.
+const DESTRUCTIVE_ADVICE: [i32; 5] =
+    [MADV_DONTNEED, MADV_REMOVE, MADV_DONTNEED_LOCKED, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE];
 
 fn pages(address: u64, len: u64) -> Range<u64> {
     address..address.saturating_add(len.min(1 << 48).next_multiple_of(PAGE))
@@ -40,6 +43,15 @@ impl Machine {
         let [address, len, third, fourth, ..] = call.arguments;
         let range = pages(address, len);
         let is_valid = !range.is_empty() && address % PAGE == 0 && range.end <= END_OF_ADDRESSES;
+        // This is how newer glibc guards a thread's stack, which must not cost a fork.
+        if is_valid
+            && (call.number, third as i32) == (SYS_madvise, MADV_GUARD_INSTALL)
+            && self.is_muted(call.thread)
+            && self.is_new(&range)
+        {
+            self.undecided.remove(&range.start);
+            return self.process.protect(range, PROT_NONE).map(|()| Done::Returns(0));
+        }
         let changes_memory = match call.number {
             SYS_mmap => fourth as i32 & MAP_FIXED != 0,
             SYS_madvise => DESTRUCTIVE_ADVICE.contains(&(third as i32)),
@@ -278,6 +290,8 @@ impl Machine {
             self.release_if_much(range)?;
         } else {
             self.process.discard(range)?;
+            // A file stays open, and so locked, for as long as it is mapped.
+            self.wake_where(|wait| *wait == Wait::Kernel);
         }
         Ok(0)
     }

@@ -17,6 +17,9 @@ use crate::translate::Position;
 
 /// Thread ids start above any that the kernel hands out, so they are the same in every run.
 pub(super) const FIRST_TID: u64 = 1 << 22;
+/// A system call costs several times more from untranslated code, so a set-up that makes more than
+/// this many goes on translated.
+const MOST_NATIVE_STOPS: u32 = 4096;
 const ARCH_SET_GS: i32 = 0x1001;
 const ARCH_SET_FS: i32 = 0x1002;
 const ARCH_GET_FS: i32 = 0x1003;
@@ -130,6 +133,7 @@ impl Machine {
             parent: Some(parent),
             ..Thread::default()
         });
+        self.state.world.note_thread_pointer(child, cloning.tls);
         self.state.positions.push(Position::Returning);
         *self.context_mut(child) = context;
         self.recorder.order(parent, child, false);
@@ -168,7 +172,12 @@ impl Machine {
         if !std::mem::replace(&mut attributes.searched, searched) && searched {
             self.choose_address_reuse(id);
         }
-        if self.state.translated && !self.state.world.mappings.random_pages.is_empty() {
+        let is_set_up = !self.state.translated && self.state.phase != Phase::Searching;
+        let world = &mut self.state.world;
+        world.native_stops += u32::from(is_set_up);
+        if is_set_up && world.native_stops > MOST_NATIVE_STOPS
+            || self.state.translated && !world.mappings.random_pages.is_empty()
+        {
             self.start_translating()?;
         }
         if self.state.world.mappings.is_surveyed { Ok(()) } else { self.survey_program() }

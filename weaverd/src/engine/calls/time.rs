@@ -7,7 +7,7 @@ use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::Kind;
 use crate::model::timers::{Timer, TimerId};
 use crate::sys::abi::layout::SCRATCH;
-use crate::sys::abi::quick_calls::{SECOND, clock_start, is_clock, is_valid_time};
+use crate::sys::abi::quick_calls::{MONOTONIC_START, SECOND, clock_start, is_clock, is_valid_time};
 
 /// Nanoseconds in the fraction of a `timespec` and of a `timeval`.
 pub(super) const NANOS: u64 = 1;
@@ -75,6 +75,7 @@ impl Machine {
                 let seconds = ((left + SECOND / 2) / SECOND).max((left > 0).into());
                 Ok(Done::Returns(seconds as i64))
             }
+            SYS_getrusage | SYS_times => self.usage(call),
             SYS_getitimer | SYS_setitimer => self.interval_timer(call),
             SYS_timerfd_create => {
                 let is_known = matches!(
@@ -108,6 +109,29 @@ impl Machine {
         thread.sleep_length = deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(now));
         self.context_mut(call.thread).registers.rax = 0;
         Ok(Done::Suspended)
+    }
+
+    /// `getrusage` and `times`, in which all the virtual time that threads ran for is user time.
+    fn usage(&mut self, call: Call) -> Result<Done> {
+        const TICK: u64 = SECOND / 100;
+        /// Long enough that a loop which waits for the next tick gets there.
+        const CALL_NANOS: u64 = 10_000;
+        let control = self.process.shared.control_mut();
+        (control.clock, control.clock_reads) =
+            (control.clock + CALL_NANOS, control.clock_reads + 1);
+        self.recorder.trace.open_ended = true;
+        let ([first, second, ..], used) = (call.arguments, self.now() - self.state.world.idle);
+        if call.number == SYS_times {
+            if first != 0 {
+                self.process.write_words(first, &[used / TICK, 0, 0, 0])?;
+            }
+            return Ok(Done::Returns(((MONOTONIC_START + self.now()) / TICK) as i64));
+        }
+        let result = self.pass(call)?;
+        if result == 0 && first as i32 != RUSAGE_CHILDREN {
+            self.write_setting(second, [used, 0], MICROS)?;
+        }
+        Ok(Done::Returns(result))
     }
 
     fn interval_timer(&mut self, call: Call) -> Result<Done> {

@@ -4,10 +4,12 @@
 //! stops, so each thread chooses once, as it enters the search. Afterwards the choice point is
 //! withdrawn unless reuse could have fooled another thread, or it would double every search.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use crate::engine::Machine;
 use crate::schedule::{ChoiceKind, Remark, Step, StepKind, ThreadId};
 
-/// How many of a thread's contended words are looked at.
+/// How many shared words are read, to see whether they hold only counts.
 const MOST_WORDS: usize = 8;
 
 impl Machine {
@@ -43,26 +45,24 @@ impl Machine {
         self.recorder.trace.choice_points = points;
     }
 
-    /// Whether a thread has stored what may be a pointer in a word that threads contend for.
+    /// Whether a thread has stored what may be a pointer in a word that another looks at twice.
     fn publishes_pointers(&self, thread: ThreadId) -> bool {
-        let stores_word = |step: &&Step| {
-            step.thread == thread
-                && step.class != 0
-                && matches!(step.kind, StepKind::Write | StepKind::Atomic)
-                && matches!(step.size, 8 | 16)
-                && !step.adds
+        let words = || self.steps().iter().filter(|step| matches!(step.size, 8 | 16) && !step.adds);
+        let stored = words().filter(|step| step.thread == thread && step.writes());
+        let mut last_looker: FxHashMap<_, _> = stored.map(|step| (step.address, thread)).collect();
+        let looks = |step: &&Step| {
+            step.thread != thread && matches!(step.kind, StepKind::Read | StepKind::Atomic)
         };
-        let mut counters = Vec::new();
-        self.steps().iter().filter(stores_word).any(|step| {
-            if counters.contains(&step.address) {
-                return false;
-            }
-            counters.push(step.address);
+        let mut looked_again = FxHashSet::default();
+        words().filter(looks).any(|step| {
+            let Some(looker) = last_looker.get_mut(&step.address) else { return false };
             // No block has an address that fits in 32 bits.
-            let is_small = |[value]: [u64; 1]| value != 0 && i32::try_from(value as i64).is_ok();
-            step.size == 16
-                || counters.len() > MOST_WORDS
-                || !self.process.read_words(step.address).is_ok_and(is_small)
+            let is_count = |[value]: [u64; 1]| value != 0 && i32::try_from(value as i64).is_ok();
+            std::mem::replace(looker, step.thread) == step.thread
+                && looked_again.insert(step.address)
+                && (step.size == 16
+                    || looked_again.len() > MOST_WORDS
+                    || !self.process.read_words(step.address).is_ok_and(is_count))
         })
     }
 }
