@@ -225,7 +225,7 @@ impl Machine {
         self.state.world.thread_mut(thread).reply = payload.into();
         self.context_mut(thread).registers.rax = value;
         self.wake(thread, self.running());
-        self.update_readiness(&|_| true);
+        self.update_readiness();
     }
 
     pub(super) fn context(&self, thread: ThreadId) -> &Context {

@@ -315,7 +315,7 @@ impl Machine {
                         state.world.thread(*other).process == thread.process
                             && process.shared.context(other.index()).registers.fs_base == address
                     };
-                    recorder.carried(id).joining = state.world.ids().rfind(is_it);
+                    recorder.carried(id).joining = state.world.ids_by_pointer(address).find(is_it);
                 }
                 _ => {}
             }

@@ -331,7 +331,7 @@ impl Subject {
     /// Runs under the default policy, through all that has been decided before, to the next halt.
     fn run_unsearched(&mut self) -> Result<Halt> {
         loop {
-            self.machine.update_readiness(&|_| true);
+            self.machine.update_readiness();
             match self.machine.run_by_default()? {
                 Halt::Paused => {}
                 Halt::Entangling => self.take_snapshot()?,
@@ -396,7 +396,7 @@ impl Subject {
         let machine = &mut self.machine;
         machine.start_recording(Some(driver.detail()));
         loop {
-            machine.update_readiness(&|_| true);
+            machine.update_readiness();
             let halt = match driver.choose(machine)? {
                 Answer::Run(grant) => machine.run(grant)?,
                 Answer::Default => machine.run_by_default()?,
@@ -416,7 +416,7 @@ impl Subject {
         let machine = &mut self.machine;
         machine.process.set_deadline(None);
         machine.end_execution_of_files(&outcome)?;
-        machine.update_readiness(&|_| true);
+        machine.update_readiness();
         machine.review_address_reuse();
         let mut trace = std::mem::take(&mut machine.recorder.trace);
         machine.recorder.has_checked_deeply |= machine.recorder.steps > trace.steps.len() as u64;

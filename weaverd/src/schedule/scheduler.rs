@@ -106,8 +106,8 @@ impl View<'_> {
         if self.of(self.last) == Readiness::Runnable {
             return Some(self.last);
         }
-        let ready = || self.those(Readiness::is_ready);
-        ready().find(|thread| *thread > self.last).or_else(|| ready().next())
+        let (earlier, later) = self.live.split_at(self.live.partition_point(|id| *id <= self.last));
+        later.iter().chain(earlier).copied().find(|thread| self.of(*thread).is_ready())
     }
 }
 

@@ -21,8 +21,10 @@ use crate::replay::{Token, pasteable};
 use crate::report::{Covered, Finding, Kind, Record, Status, count};
 use crate::schedule::Schedule;
 
-/// How long a test may run between searches, unless `--seconds` is longer.
+/// How long a test may run before its first search and between searches.
 const UNSEARCHED_SECONDS: f64 = 60.0;
+/// With `--seconds` it has that long, but as for a first execution at least this.
+const LEAST_SECONDS: f64 = 15.0;
 
 /// Why [`Run::advance`] returned.
 pub(super) enum Next {
@@ -61,7 +63,7 @@ impl<'j> Run<'j> {
     pub fn start(job: &'j Job) -> Result<Self> {
         let started = Instant::now();
         let mut subject = Subject::launch(&job.launch())?;
-        let limit = job.flags.seconds.unwrap_or_default().max(UNSEARCHED_SECONDS);
+        let limit = job.flags.seconds.map_or(UNSEARCHED_SECONDS, |it| it.max(LEAST_SECONDS));
         subject.set_time_limit(Duration::from_secs_f64(limit));
         let kind = if job.libtest { Kind::OrdinaryTest } else { Kind::Program };
         let record = Record { name: job.name.clone(), kind, ..Record::default() };

@@ -203,8 +203,9 @@ fn emulation(number: c_long) -> Option<Emulation> {
         }
         SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_brk | SYS_msync
         | SYS_mincore | SYS_mlock | SYS_munlock => Machine::memory_call,
-        SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm | SYS_setitimer | SYS_getitimer
-        | SYS_timerfd_create | SYS_timerfd_settime | SYS_timerfd_gettime => Machine::time_call,
+        SYS_getrusage | SYS_times | SYS_nanosleep | SYS_clock_nanosleep | SYS_alarm
+        | SYS_setitimer | SYS_getitimer | SYS_timerfd_create | SYS_timerfd_settime
+        | SYS_timerfd_gettime => Machine::time_call,
         SYS_rt_sigaction
         | SYS_rt_sigreturn
         | SYS_rt_sigpending

@@ -11,15 +11,17 @@ use crate::sys::abi::quick_calls::SECOND;
 
 /// The time of an iteration that executes `pause`.
 const PAUSE_NANOS: u64 = 40;
-/// An iteration gets a nanosecond slower after each so many. A loop of atomics reaches one second
-/// in 8 million iterations and five in 18 million.
+/// So many iterations are never slowed.
+const GRACE_ITERATIONS: u64 = 1 << 20;
+/// Then an iteration gets a nanosecond slower after each so many. A loop of atomics reaches one
+/// second in 9 million iterations and five in 19 million.
 const STRESS_ITERATIONS: u64 = 1 << 15;
-/// The same for a loop with none, which is more likely a computation: one second in 46 million.
+/// The same for a loop with none, which is more likely a computation: one second in 47 million.
 const PLAIN_ITERATIONS: u64 = 1 << 20;
 /// A longer sleep, by a thread that did not start the busy one, is taken for a watchdog's.
 const LONGEST_TIME_BOX: u64 = 3 * SECOND;
-/// The clock counts as polled for this many iterations after it is read.
-const POLLING_ITERATIONS: u64 = 1 << 21;
+/// The clock counts as polled for this many iterations of each runnable thread: a turn of each.
+const POLLING_ITERATIONS: u64 = 1 << 17;
 /// It takes this many reads, so that a program which only times its work is not polling.
 const LEAST_POLLS: u64 = 16;
 
@@ -58,7 +60,7 @@ impl World {
         busy.polled_for = busy.polled_for.saturating_sub(work.iterations);
         let reads = work.clock_reads - std::mem::replace(&mut busy.clock_reads, work.clock_reads);
         if reads >= LEAST_POLLS {
-            busy.polled_for = POLLING_ITERATIONS;
+            busy.polled_for = POLLING_ITERATIONS * self.runnable as u64;
         }
         let next = self.next_deadline();
         if self.busy.polled_for == 0 && !self.ends_time_box(id, next) {
@@ -67,18 +69,23 @@ impl World {
         }
         self.busy.iterations += work.iterations;
         let period = if work.has_atomics { STRESS_ITERATIONS } else { PLAIN_ITERATIONS };
-        let slowed = work.iterations * (self.busy.iterations / period);
+        let slowed =
+            work.iterations * (self.busy.iterations.saturating_sub(GRACE_ITERATIONS) / period);
         least.max(slowed.min(next.map_or(u64::MAX, |deadline| deadline.saturating_sub(now))))
+    }
+
+    /// Whether the threads have been busy for so long, while time is waited for, that loops slow down.
+    pub fn is_in_time_box(&self) -> bool {
+        self.busy.iterations > GRACE_ITERATIONS
     }
 
     /// Whether `deadline` is that of a sleep which may be meant to end this thread's loop.
     fn ends_time_box(&self, busy: ThreadId, deadline: Option<u64>) -> bool {
-        let is_parent = |id| self.thread(busy).parent == Some(id);
-        deadline.is_some()
-            && self.live().any(|(id, thread)| {
-                thread.deadline == deadline
-                    && thread.wait() == Some(&Wait::Sleep)
-                    && (is_parent(id) || thread.sleep_length <= LONGEST_TIME_BOX)
-            })
+        let mut due = deadline.into_iter().flat_map(|deadline| self.due_within(deadline, deadline));
+        due.any(|id| {
+            let (sleeper, is_parent) = (self.thread(id), self.thread(busy).parent == Some(id));
+            sleeper.wait() == Some(&Wait::Sleep)
+                && (is_parent || sleeper.sleep_length <= LONGEST_TIME_BOX)
+        })
     }
 }
