@@ -31,7 +31,7 @@ fn tokens_of_format_1_bring_their_failures_back() {
 #[test]
 fn a_schedule_whose_counts_are_far_off_is_found_again_with_the_same_threads() {
     let mut token: weaverd::replay::Token = old_token("explained crowd").parse().unwrap();
-    token.schedule.segments.iter_mut().for_each(|segment| segment.steps /= 4);
+    token.schedule.segments.iter_mut().for_each(|segment| segment.steps *= 3);
     let ran = replay(&token.to_string(), &[CASES, "crowd"]);
     assert_phrase(
         ran.assert_verdict("panic"),

@@ -1,13 +1,13 @@
 //! The choices other than switches that a failure takes: sheds those that it can do without, and
 //! puts the rest into words.
 
-use super::inspect::Examined;
+use super::inspect::{Examined, Inspector};
 use super::planned::Run;
 use super::trials::Trials;
 use super::wording::at;
 use crate::debuginfo::Frame;
 use crate::report::{Need, count};
-use crate::schedule::{Choice, Remark, ThreadId};
+use crate::schedule::{Choice, ChoiceKind, Remark, ThreadId};
 
 /// How many choices get a sentence of their own.
 const MOST_FACTS: usize = 3;
@@ -101,6 +101,19 @@ pub fn told(run: &Run) -> Vec<Told> {
     remarks.into_iter().map(tell).collect()
 }
 
+/// Gives a stale value, with which such a choice's event ends, its type and the name of its place.
+pub fn spell_values(choices: &mut [Told], examined: &Examined, inspector: &mut Inspector) {
+    for choice in choices.iter_mut().filter(|it| it.need == Need::Choice(ChoiceKind::WeakMemory)) {
+        let seen = choice.place.and_then(|at| examined.steps.get(&at));
+        let parts = choice.event.rsplit_once(' ');
+        let parts = parts.and_then(|(words, last)| Some((words, last.parse::<u64>().ok()?)));
+        if let (Some(seen), Some((words, bits))) = (seen, parts) {
+            let value = inspector.value(&seen.step, bits.into());
+            choice.event = format!("{words} {value} of `{}`", inspector.object(seen));
+        }
+    }
+}
+
 /// Says what the failure takes besides switches, and who allows it.
 pub fn facts(choices: &[Told], examined: &Examined, threads: &[String]) -> Vec<String> {
     let mut facts = Vec::new();
@@ -122,7 +135,6 @@ pub fn facts(choices: &[Told], examined: &Examined, threads: &[String]) -> Vec<S
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schedule::ChoiceKind;
 
     #[test]
     fn only_the_choices_that_matter_are_left() {

@@ -70,8 +70,9 @@ impl Narrator<'_> {
         }
         for choice in self.choices.iter().filter(|choice| choice.step <= end) {
             let calls = Calls { own: choice.frames(self.examined).into(), ..Calls::default() };
-            let told = event(choice.thread, EventKind::Choice, choice.event.clone(), &calls);
-            events.push((choice.step, 2, Event { focus: self.focus(&calls), ..told }));
+            let told =
+                event(choice.thread, EventKind::Choice, choice.event.replace('`', ""), &calls);
+            events.push((choice.step, 2, told));
         }
 
         let mut latest = FxHashMap::default();
@@ -162,7 +163,9 @@ impl Narrator<'_> {
             | StepKind::Free
             | StepKind::Wake => {
                 let steps = &self.run.execution.trace.steps;
-                let is_related = self.decisive.iter().any(|at| steps[*at].address == step.address);
+                let chosen = self.choices.iter().filter_map(|choice| choice.place.as_ref());
+                let mut telling = self.decisive.iter().chain(chosen);
+                let is_related = telling.any(|at| steps[*at].address == step.address);
                 // One lock or unlock is many steps, of which the first is on the lock itself.
                 let continues = |previous: &Seen| {
                     let is_same_call =

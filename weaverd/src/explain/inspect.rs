@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::operations::{Operation, operation};
 use super::planned::Run;
 use super::values::spell;
-use crate::debuginfo::{Activation, Frame, Named};
+use crate::debuginfo::{Activation, Frame, Named, Shape};
 use crate::engine::{Answer, Driver, Machine, Outcome, Result, Status, Subject, Wait};
 use crate::schedule::{Follow, Grant, Scheduler, Step, StepKind, ThreadId, Until};
 
@@ -55,6 +55,12 @@ pub struct Seen {
 pub struct Value {
     pub bits: u64,
     is_address: bool,
+}
+
+impl From<u64> for Value {
+    fn from(bits: u64) -> Value {
+        Value { bits, is_address: false }
+    }
 }
 
 /// What has been learned from debug info, kept across replays since addresses repeat.
@@ -148,8 +154,11 @@ impl Inspector {
         let named = self.named(step.address);
         let layout = named.and_then(|named| named.layout);
         let layout = layout.filter(|layout| layout.value_size() == u64::from(step.size));
+        let is_pointer = layout.is_some_and(|layout| matches!(layout.shape, Shape::Pointer(_)));
         match layout {
-            _ if is_address => format!("ptr#{}", self.number("ptr", bits)),
+            _ if is_address || is_pointer && bits >> 12 != 0 => {
+                format!("ptr#{}", self.number("ptr", bits))
+            }
             _ => spell(bits, step.size, layout, named.map_or("", |named| &named.name)),
         }
     }

@@ -41,7 +41,7 @@ pub fn tell(
         _ => Vec::new(),
     };
     wanted.extend(&racing);
-    let choices = choices::told(run);
+    let mut choices = choices::told(run);
     wanted.extend(choices.iter().filter_map(|choice| choice.place));
     let anchors: Vec<usize> = (wanted.iter().copied())
         .chain(run.preemptions.iter().rev().take(MOST).map(|(step, _)| *step))
@@ -83,6 +83,7 @@ pub fn tell(
         (finding.cause, finding.cause_location) = (Some(text), location);
     }
     let named = sentence.named;
+    choices::spell_values(&mut choices, &examined, &mut inspector);
     let panic = fatal_panic_step(&examined, finding);
     let (selection, pending) = (&selection, cause.and_then(|cause| pending(cause, &reversed)));
     let (inspector, examined) = (&mut inspector, &examined);

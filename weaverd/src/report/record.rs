@@ -98,6 +98,7 @@ impl From<&Coverage> for Covered {
             gaps: coverage.gaps.clone(),
             bounds: coverage.bounds.iter().cloned().collect(),
             searched: true,
+            is_capped: coverage.distinct_capped,
             ..Covered::default()
         }
     }

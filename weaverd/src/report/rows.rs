@@ -98,7 +98,10 @@ fn fold_loops<'a>(rows: &[Row<'a>]) -> Vec<Row<'a>> {
     while !rest.is_empty() {
         let turns = |period: usize| {
             let matching = rest.iter().zip(&rest[period..]).take_while(|pair| alike(*pair)).count();
-            (matching >= period).then_some((period, 1 + matching / period))
+            // Two turns that bear on the failure are worth their lines.
+            let is_related = rest[..period].iter().any(|row| row.kind == EventKind::Related);
+            (matching >= period << usize::from(is_related))
+                .then_some((period, 1 + matching / period))
         };
         let repeats = (1..=MAX_PERIOD.min(rest.len() / 2)).find_map(turns);
         let (period, times) = repeats.unwrap_or((1, 1));

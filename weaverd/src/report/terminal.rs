@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 use super::rows::position;
 use super::text::{Ink, WIDTH, fit, wrap};
 use super::trace::trace;
-use super::{Finding, Record, Stack, Status, Style, count, list, printable};
+use super::{Finding, Record, Stack, Status, Style, Verdict, count, list, place, printable};
 use crate::debuginfo::short_name;
 
 /// The lines in which everything before the program's output should fit.
@@ -69,7 +69,9 @@ fn sections(
 ) -> Vec<Vec<String>> {
     let cause = finding.cause.iter().flat_map(|cause| wrap(cause, WIDTH));
     let facts = finding.facts.iter().flat_map(|fact| wrap(fact, WIDTH));
-    let summary = cause.map(|line| style.paint(Ink::Bold, &line)).chain(facts).collect();
+    let symptom = symptom(finding).map(|text| wrap(&text, WIDTH)).into_iter().flatten();
+    let summary =
+        symptom.chain(cause.map(|line| style.paint(Ink::Bold, &line))).chain(facts).collect();
 
     // The history in a linearizability check's message is its explanation, so that stays whole.
     let mut message = quote(finding.message.as_deref().unwrap_or_default(), style);
@@ -88,6 +90,17 @@ fn sections(
     let (output, test) = (output(finding, style), test(finding, style));
     let sections = [message, summary, trace, stacks, remarks, replay, rest, output, test];
     sections.into_iter().filter(|section| !section.is_empty()).collect()
+}
+
+/// For a failure with no message: what the thread at its place is doing.
+fn symptom(finding: &Finding) -> Option<String> {
+    // A race's cause says as much.
+    let is_wanted = finding.message.is_none() && finding.verdict != Verdict::DataRace;
+    let location = finding.location.as_ref().filter(|_| is_wanted)?;
+    let stack = finding.stacks.iter().find(|stack| {
+        stack.frames.first().is_some_and(|frame| frame.location.as_ref() == Some(location))
+    })?;
+    Some(format!("At {}, {} {}.", place(location), finding.thread(stack.thread), stack.caption))
 }
 
 /// The program's own words behind a bar, so that no CI takes a line of them for a command.
