@@ -30,3 +30,9 @@ fn only_a_handler_without_restart_interrupts_a_read() {
     let found = assert_pair(&["--faults", "interrupt"], &[&program("interrupted").path], "exit");
     found.assert_says("SIGUSR1").assert_says("SA_RESTART");
 }
+
+#[test]
+fn each_round_of_a_loop_is_a_place_to_be_killed() {
+    let options = ["--faults", "kill", "--strategy", "reversal"];
+    explore(20, &options, &[&program("pages").path]).assert_verdict("exit");
+}

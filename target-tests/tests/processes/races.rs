@@ -5,7 +5,7 @@ use crate::{assert_pair, program};
 #[test]
 fn a_lock_file_that_is_looked_for_and_then_made() {
     let found = assert_pair(&[], &[&program("lock_file").path], "exit");
-    found.assert_says("child 1").assert_says("child 2");
+    found.assert_says("child 1").assert_says("access(lock)");
 }
 
 #[test]

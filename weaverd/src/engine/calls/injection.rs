@@ -102,6 +102,11 @@ impl Machine {
         reason: &str,
     ) -> bool {
         let choice = self.choose(thread, kind, 2);
+        // A search tries each context before it repeats one. The third write of a loop leaves other
+        // files behind than the first, so each counts as a place of its own.
+        if let Some(point) = self.recorder.trace.choice_points.last_mut() {
+            point.context = point.context.wrapping_add(choice.ordinal.into());
+        }
         if choice.alternative != 0 {
             self.remark(choice, event(self.call_in_words(thread)), reason);
         }
