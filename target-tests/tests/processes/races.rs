@@ -43,3 +43,8 @@ fn threads_inside_a_program_that_a_wrapper_becomes() {
     let program = program("threads_in_child");
     assert_pair(&[], &["/bin/sh", "-c", "exec \"$0\" \"$1\" </dev/null", &program.path], "exit");
 }
+
+#[test]
+fn file_locks_taken_in_two_orders() {
+    assert_pair(&[], &[&program("lock_order").path], "deadlock");
+}

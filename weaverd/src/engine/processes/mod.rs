@@ -211,6 +211,12 @@ impl Machine {
             world.block(id, Wait::Stopped, None);
             return Ok(Some(Halt::Paused));
         }
+        // A proof takes locks to work, and one that is not process-shared loses its wake-ups.
+        if world.processes.current != ProcessId::FIRST
+            && world.processes.shares_memory(world.processes.current)
+        {
+            self.recorder.trace.open_ended = true;
+        }
         Ok(self.return_natively(id, until))
     }
 
