@@ -51,6 +51,12 @@ static void scatter(int who) {
 
 static void count_in_view(int who) { GUARDED(++*views[who]); }
 
+static int file;
+static void write_or_look(int who) {
+    if (who) GUARDED(CHECK(pwrite(file, "a", 1, 4096) == 1); CHECK(pwrite(file, "", 1, 4096) == 1));
+    else GUARDED(CHECK(*views[0] == 0));
+}
+
 static int count;
 static pthread_key_t key;
 static void destroy(void *value) { GUARDED(count++); }
@@ -75,10 +81,11 @@ int main(int argc, char **argv) {
         }
         both(CASE("read") ? receive : scatter);
     }
-    if (CASE("two_mappings")) {
-        int file = memfd_create("page", 0);
+    if (CASE("two_mappings") || CASE("mapped_file")) {
+        file = memfd_create("page", 0);
         CHECK(ftruncate(file, 8192) == 0);
         views[0] = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) + 4096;
+        if (CASE("mapped_file")) return both(write_or_look), 0;
         views[1] = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 4096);
         both(count_in_view);
         CHECK(*views[0] == 2);

@@ -63,7 +63,7 @@ fn the_c_librarys_accesses_state_and_locks_are_seen() {
 #[test]
 fn buffers_of_system_calls_and_second_mappings_are_seen() {
     let program = c("library", &[]);
-    for case in ["two_mappings"] {
+    for case in ["two_mappings", "mapped_file", "read", "readv"] {
         assert_pair(&program, case, "exit");
     }
 }

@@ -4,7 +4,7 @@
 //! muted, so that it does not multiply the interleavings. A function that can run the program's own
 //! code, such as the destructor of a thread's result, never is.
 
-use super::names::{demangled, dropped_type, without_generics};
+use super::names::{demangled, dropped_type, is_in_std, without_generics};
 use super::roles::{Blind, Entry, Role};
 
 /// What is known of a Rust program as a whole.
@@ -81,8 +81,9 @@ pub fn role(mangled: &str, build: Build) -> Role {
         return Role::Wait(result);
     }
     // Demangling every name would take longer than a small search.
-    let hints = ["thread", "stack_overflow", "8unlogged", "load"];
-    if !hints.iter().any(|hint| mangled.contains(hint)) {
+    let hints = ["6thread", "..thread..", "12thread_local", "stack_overflow", "load"];
+    let may_match = is_in_std(mangled) && hints.iter().any(|hint| mangled.contains(hint));
+    if !may_match && !mangled.contains("8unlogged") {
         return Role::None;
     }
     let name = demangled(mangled);

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::Translator;
 use super::code::JMP;
-use super::{SiteKind, Translator};
 use crate::process::Process;
 
 /// How much discarded code is worth starting afresh for.
@@ -46,10 +46,12 @@ impl Translator {
 
     /// Turns every way into `batch` into a request for a new translation.
     fn discard(&mut self, process: &mut Process, batch: Batch) {
+        for awaited in self.awaited.values_mut() {
+            awaited.branches.retain(|displacement| !batch.code.contains(displacement));
+        }
         for pc in batch.blocks {
             let Some(block) = self.blocks.remove(&pc) else { continue };
-            redirect(process, block, self.code.here());
-            self.emit_stop(pc, SiteKind::Link(block as u32 + 1));
+            redirect(process, block, self.await_translation(pc, block + 1));
         }
         batch.landings.into_iter().for_each(|(landing, next)| redirect(process, landing, next));
         self.returns.retain(|_, code| !batch.code.contains(code));

@@ -215,7 +215,11 @@ impl Assembler {
     }
 
     pub fn set(&mut self, register: Register, value: u64) {
-        self.built(Instruction::with2(Code::Mov_r64_imm64, register, value));
+        match u32::try_from(value) {
+            // `mov ecx`, which nearly every stub has, is shorter and needs no encoder.
+            Ok(_) if register == Register::RCX => self.with_u32(&[0xb9], value),
+            _ => self.built(Instruction::with2(Code::Mov_r64_imm64, register, value)),
+        }
     }
 
     pub fn copy_to_rcx(&mut self, register: Register) {

@@ -210,11 +210,31 @@ impl Translator {
         }
         match callee {
             Some(callee) => self.jump(JMP, callee),
-            None => self.code.jump_to_target(),
+            None => {
+                self.code.jump_to_target();
+                self.expect_callee(process, module, instruction);
+            }
         }
         self.emit_return_landing(process, after);
         if libc.is_some() {
             self.code.end_callback();
+        }
+    }
+
+    /// Prepares for the callee of `mov rax, [slot]; call rax`, as unoptimised code calls other
+    /// crates. The call stays indirect, since a branch may reach it with another `rax`.
+    fn expect_callee(
+        &mut self,
+        process: &mut Process,
+        module: Option<&Loaded>,
+        call: &Instruction,
+    ) {
+        let load = self.lookahead.load_of_callee(call);
+        let callee = load.and_then(|load| self.bound_target(process, module, &load));
+        if let Some(callee) = callee.filter(|callee| self.lookahead.expect(*callee)) {
+            self.emit_landing(process, callee);
+            self.code.restore_rcx();
+            self.jump(JMP, callee);
         }
     }
 

@@ -12,6 +12,8 @@ mod functions;
 mod hooks;
 mod instruction;
 mod lanes;
+mod links;
+mod lookahead;
 mod muting;
 mod repeats;
 mod steps;
@@ -24,6 +26,8 @@ use batches::Batch;
 use code::{Assembler, JMP};
 use functions::Function;
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
+use links::Awaited;
+use lookahead::{Link, Lookahead, Reach};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Result};
@@ -76,8 +80,8 @@ pub enum SiteKind {
     /// An executor's hook, or the return of a call that one awaits. Neither is a step.
     Hook,
     HookReturn,
-    /// A branch to untranslated code, whose displacement is at this address.
-    Link(u32),
+    /// A branch to untranslated code.
+    Link,
 }
 
 /// A stub.
@@ -145,9 +149,12 @@ pub struct Translator {
     /// Whether code that no file backs has been translated.
     pub has_generated_code: bool,
     generation: u32,
-    /// The current batch: its instructions, and its branches as (displacement, target).
+    /// The current batch: its instructions, and its branches.
     batch: FxHashMap<u64, u64>,
-    links: Vec<(u64, u64)>,
+    links: Vec<Link>,
+    lookahead: Lookahead,
+    /// The targets that have been branched to but not translated.
+    awaited: FxHashMap<u64, Awaited>,
     enclosing: atomics::Enclosing,
     current: Batch,
     batches: Vec<Batch>,
@@ -173,6 +180,8 @@ impl Translator {
             generation: 0,
             batch: FxHashMap::default(),
             links: Vec::new(),
+            lookahead: Lookahead::default(),
+            awaited: FxHashMap::default(),
             enclosing: Default::default(),
             current: Batch::default(),
             batches: Vec::new(),
@@ -198,6 +207,8 @@ impl Translator {
         self.resolved.clear();
         self.functions.clear();
         self.batches.clear();
+        self.awaited.clear();
+        self.lookahead = Lookahead::default();
         self.discarded_bytes = 0;
         self.has_generated_code = false;
         self.generation += 1;
@@ -284,11 +295,7 @@ impl Translator {
             });
             return Err(Error::Unsupported { what, place });
         }
-        if let SiteKind::Link(displacement) = site.kind {
-            let distance = self.block(subject, site.pc)?.wrapping_sub(u64::from(displacement) + 4);
-            subject.process.shared.write(displacement.into(), &(distance as u32).to_le_bytes());
-        }
-        Ok(())
+        self.block(subject, site.pc).map(drop)
     }
 
     /// Lets indirect branches find `pc`.
@@ -333,6 +340,7 @@ impl Translator {
             None => {
                 self.code.jump_away(pc);
                 self.commit(subject.process);
+                self.link_to(subject.process, pc);
                 return Ok(start);
             }
         }
@@ -342,29 +350,29 @@ impl Translator {
         self.enclosing = Default::default();
         self.current = Batch { blocks: vec![pc], ..Batch::default() };
         let first_origin = self.origins.len();
-        self.translate_run(subject.process, module, pc);
+        self.translate_run(subject.process, module, pc, Reach::Certain);
         let mut next = 0;
-        while let Some(&(displacement, target)) = self.links.get(next) {
+        while let Some(&Link { displacement, target, reach }) = self.links.get(next) {
             next += 1;
             let code = self.translated(target).unwrap_or_else(|| {
                 let code = self.code.here();
-                if self.batch.len() < BATCH_INSTRUCTIONS
-                    && is_near(pc, target)
+                if reach != Reach::Doubtful
+                    && self.batch.len() < BATCH_INSTRUCTIONS
                     && module.is_some_and(|m| m.has_code_at(target))
                 {
-                    self.translate_run(subject.process, module, target);
+                    self.translate_run(subject.process, module, target, reach);
                     self.blocks.insert(target, code);
                     self.current.blocks.push(target);
+                    code
                 } else {
-                    self.emit_stop(target, SiteKind::Link(displacement as u32));
+                    self.await_translation(target, displacement)
                 }
-                code
             });
             self.code.aim(displacement, code);
         }
         self.links.clear();
         let (code, origins) = (start..self.code.here(), first_origin..self.origins.len());
-        self.batches.push(Batch { code, origins, ..std::mem::take(&mut self.current) });
+        let batch = Batch { code, origins, ..std::mem::take(&mut self.current) };
         if may_change {
             let mut ends = self.batch.keys().flat_map(|pc| [*pc, pc + LONGEST_INSTRUCTION - 1]);
             ends.try_for_each(|code| subject.process.guard(code))?;
@@ -372,6 +380,8 @@ impl Translator {
             self.chunks.clear();
         }
         self.commit(subject.process);
+        batch.blocks.iter().for_each(|block| self.link_to(subject.process, *block));
+        self.batches.push(batch);
         Ok(start)
     }
 
@@ -393,7 +403,14 @@ impl Translator {
     }
 
     /// Translates from `pc` until control cannot fall through.
-    fn translate_run(&mut self, process: &mut Process, module: Option<&Loaded>, mut pc: u64) {
+    fn translate_run(
+        &mut self,
+        process: &mut Process,
+        module: Option<&Loaded>,
+        mut pc: u64,
+        reach: Reach,
+    ) {
+        self.lookahead.start_run(reach);
         let (block, mut function) = (self.code.here(), self.function_at(module, pc));
         loop {
             let start = self.code.here();
@@ -404,6 +421,7 @@ impl Translator {
             }
             let (instruction, bytes) = self.decode(process, pc);
             let bytes = &bytes[..instruction.len()];
+            self.lookahead.visit(&function, &instruction);
             let goes_on = self.translate(process, module, &function, &instruction, bytes);
             if std::mem::take(&mut self.code.has_failed) {
                 return self.refuse(pc, start);
@@ -423,7 +441,7 @@ impl Translator {
     /// Makes the translation of `pc`, at `start`, a stop. It is an error only if a thread gets there.
     fn refuse(&mut self, pc: u64, start: u64) {
         self.code.raw(&[0x90; JUMP_BYTES as usize]);
-        self.links.retain(|(displacement, _)| *displacement < start);
+        self.links.retain(|link| link.displacement < start);
         self.code.bytes[(start - self.code.base) as usize] = JMP[0];
         self.code.aim(start + 1, self.code.here());
         self.emit_stop(pc, SiteKind::Untranslatable);
@@ -458,7 +476,7 @@ impl Translator {
 
     fn jump(&mut self, opcode: &[u8], target: u64) {
         let displacement = self.code.branch(opcode, 0);
-        self.links.push((displacement, target));
+        self.links.push(self.lookahead.link(displacement, target));
     }
 
     /// Adds a site whose stub starts here, and returns its number.
@@ -478,9 +496,4 @@ impl Translator {
         });
         self.sites.len() as u32 - 1
     }
-}
-
-/// Whether `target` is likely to be in the same function as `pc`, or a neighbour that it calls.
-fn is_near(pc: u64, target: u64) -> bool {
-    pc.abs_diff(target) < 2 * PAGE
 }

@@ -1,10 +1,11 @@
-//! The memory that steps touch without naming it: the buffers of system calls, and the other
-//! mappings of a page.
+//! The memory that steps touch without naming it: the buffers of system calls, and the
+//! mappings of the files that they read and write.
 
-mod aliases;
 mod table;
 
-pub use aliases::Aliases;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
 use libc::*;
 use table::{Length, Pointer};
 
@@ -12,11 +13,14 @@ use super::{Call, name};
 use crate::engine::{Machine, Result};
 use crate::schedule::{Buffer, ThreadId};
 
+/// Each shared mapping of a file, with the file's inode.
+pub type MappedFiles = Vec<(Range<u64>, u64)>;
+
 impl Machine {
     /// Adds what a call has read and written to its thread's latest step. No other thread has run
     /// since that step.
     pub(super) fn note_buffers(&mut self, call: Call, result: i64) -> Result<()> {
-        self.note_aliases(call, result)?;
+        self.note_mapping(call, result)?;
         let steps = &self.recorder.trace.steps;
         let is_own = steps.last().is_some_and(|step| step.thread == call.thread);
         if !is_own || !self.recorder.trace.whole || self.context(call.thread).pace.muted != 0 {
@@ -31,17 +35,17 @@ impl Machine {
             let gap = format!("the memory that {} reads and writes is not seen", name(call.number));
             self.recorder.trace.gaps.insert(gap.into());
         }
-        for pointer in pointers.unwrap_or_default() {
-            // A call that fails may have read its arguments, but has written nothing.
-            if call.arguments[pointer.argument] == 0 || pointer.writes && result < 0 {
-                continue;
-            }
-            for (address, size, writes) in self.spans(call, pointer, result.max(0) as u64) {
-                let address = self.state.world.global_address(self.state.aliases.original(address));
-                let size = size as u32;
-                let buffer = Buffer { step, address, size, writes };
-                self.recorder.trace.buffers.extend((size > 0).then_some(buffer));
-            }
+        // A call that fails may have read its arguments, but has written nothing.
+        let is_used =
+            |it: &&Pointer| call.arguments[it.argument] != 0 && (result >= 0 || !it.writes);
+        let mut spans = self.mapped_spans(call);
+        for pointer in pointers.unwrap_or_default().iter().filter(is_used) {
+            spans.extend(self.spans(call, pointer, result.max(0) as u64));
+        }
+        for (address, size, writes) in spans.into_iter().filter(|(_, size, _)| *size > 0) {
+            let address = self.state.world.global_address(address);
+            let size = size.try_into().unwrap_or(u32::MAX);
+            self.recorder.trace.buffers.push(Buffer { step, address, size, writes });
         }
         Ok(())
     }
@@ -96,24 +100,41 @@ impl Machine {
         spans
     }
 
-    fn note_aliases(&mut self, call: Call, result: i64) -> Result<()> {
-        let flags = call.arguments[3] as i32;
-        let had_some = !self.state.aliases.is_empty();
-        let may_differ = match call.number {
-            SYS_mmap => {
-                flags & (MAP_SHARED | MAP_ANONYMOUS) == MAP_SHARED
-                    || had_some && flags & MAP_FIXED != 0
+    /// The mappings of the file that a call reads or writes.
+    fn mapped_spans(&self, call: Call) -> Vec<(u64, u64, bool)> {
+        let writes = match call.number {
+            _ if self.state.mapped_files.is_empty() => return Vec::new(),
+            SYS_read | SYS_readv | SYS_pread64 | SYS_preadv | SYS_preadv2 => false,
+            SYS_write | SYS_writev | SYS_pwrite64 | SYS_pwritev | SYS_pwritev2 => true,
+            SYS_ftruncate | SYS_fallocate => true,
+            _ => return Vec::new(),
+        };
+        let file = self.inode(call.arguments[0]);
+        let mappings = self.state.mapped_files.iter().filter(|(_, inode)| Some(*inode) == file);
+        mappings.map(|(range, _)| (range.start, range.end - range.start, writes)).collect()
+    }
+
+    fn inode(&self, descriptor: u64) -> Option<u64> {
+        Some(std::fs::metadata(self.process.tracee().descriptor_path(descriptor)).ok()?.ino())
+    }
+
+    fn note_mapping(&mut self, call: Call, result: i64) -> Result<()> {
+        let [_, len, _, flags, descriptor, _] = call.arguments;
+        let is_second = match call.number {
+            _ if result < 0 => false,
+            SYS_mmap if flags as i32 & (MAP_SHARED | MAP_ANONYMOUS) == MAP_SHARED => {
+                let Some(inode) = self.inode(descriptor) else { return Ok(()) };
+                let files = &mut self.state.mapped_files;
+                let is_second = files.iter().any(|(_, other)| *other == inode);
+                files.push((result as u64..result as u64 + len, inode));
+                is_second
             }
-            // With an old size of zero, it makes a second mapping.
-            SYS_mremap => had_some || call.arguments[1] == 0,
-            SYS_munmap => had_some,
+            // With an old size of zero, it maps the same pages again.
+            SYS_mremap => len == 0,
             _ => false,
         };
-        if may_differ && result >= 0 {
-            let maps = std::fs::read(self.process.tracee().proc_path("maps"))?;
-            self.state.aliases = Aliases::of(&String::from_utf8_lossy(&maps));
-        }
-        Ok(())
+        // The model of processes gives each shared byte one address, however often it is mapped.
+        if is_second { self.found_tree() } else { Ok(()) }
     }
 
     /// [`Pace::muted`](crate::sys::abi::Pace::muted) for a thread that `parent` is starting. glibc
