@@ -75,7 +75,7 @@ pub(crate) struct State {
     /// Whether a snapshot has been taken before the first draw of random bytes.
     pub has_paused_to_draw: bool,
     pub hooked: super::tasks::Hooked,
-    pub aliases: super::calls::Aliases,
+    pub mapped_files: super::calls::MappedFiles,
     pub output: Vec<u8>,
     pub observations: Vec<Vec<u8>>,
 }

@@ -288,7 +288,7 @@ impl Machine {
             if !has_room && !recorder.checker.is_active {
                 continue;
             }
-            let mut address = state.aliases.original(record.address);
+            let mut address = record.address;
             let index = recorder.steps + steps - u64::from(is_step);
             if is_step && let Some(joined) = recorder.carried(id).joining.take() {
                 recorder.order(joined, id, false);

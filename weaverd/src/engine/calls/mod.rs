@@ -20,7 +20,7 @@ mod time;
 mod transfers;
 mod waits;
 
-pub(super) use buffers::Aliases;
+pub(super) use buffers::MappedFiles;
 use libc::c_long;
 pub use private_changes::Effect;
 use table::Footprint;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::Aliases;
+use super::calls::MappedFiles;
 use super::run::{Flow, Halt};
 use super::tasks::{Hooked, TaskKinds};
 use super::{Machine, Result, Wait};
@@ -40,7 +40,7 @@ pub(super) struct Waiting {
     descriptors: Descriptors,
     mappings: Mappings,
     undecided: FxHashSet<u64>,
-    aliases: Aliases,
+    mapped_files: MappedFiles,
     hooked: Hooked,
     task_kinds: TaskKinds,
 }
@@ -96,7 +96,7 @@ impl Machine {
             descriptors: state.world.descriptors.clone(),
             mappings: state.world.mappings.clone(),
             undecided: self.undecided.clone(),
-            aliases: state.aliases.clone(),
+            mapped_files: state.mapped_files.clone(),
             hooked: state.hooked.clone(),
             task_kinds: self.task_kinds.clone(),
         }));
@@ -131,7 +131,7 @@ impl Machine {
         swap(&mut self.undecided, &mut other.undecided);
         swap(&mut self.task_kinds, &mut other.task_kinds);
         let state = &mut self.state;
-        swap(&mut state.aliases, &mut other.aliases);
+        swap(&mut state.mapped_files, &mut other.mapped_files);
         swap(&mut state.hooked, &mut other.hooked);
         swap(&mut state.loaded, &mut other.loaded);
         swap(&mut state.modules, &mut other.modules);
@@ -258,7 +258,7 @@ impl Machine {
         });
         world.mappings = Mappings::default();
         self.state.translated = false;
-        (self.state.aliases, self.state.hooked) = Default::default();
+        (self.state.mapped_files, self.state.hooked) = Default::default();
         self.task_kinds.clear();
         self.undecided.clear();
         self.forget_handlers();
