@@ -2,9 +2,16 @@
 #include "../subject.h"
 #include <sys/resource.h>
 
+static void ask(void) {
+    struct timespec time;
+    clockid_t clock;
+    CHECK(!pthread_getcpuclockid(pthread_self(), &clock) && !clock_getres(clock, &time));
+    CHECK(!kill(gettid(), 0) && getpgid(gettid()) == getpgrp() && !sched_rr_get_interval(gettid(), &time));
+}
+
 int main(void) {
     pid_t before = getpid();
-    race(nothing, nothing);
+    race(ask, nothing);
     CHECK(getpid() == before && gettid() == before && getpgid(before) == getpgrp());
     char path[40], name[16] = "";
     CHECK(!pthread_setname_np(pthread_self(), "renamed"));

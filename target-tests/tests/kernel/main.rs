@@ -5,6 +5,8 @@ mod oracle;
 
 use target_tests::program::Program;
 use target_tests::support::{self, Ran};
+use weaverd::engine::{Launch, Pause, Subject};
+use weaverd::schedule::Schedule;
 
 fn program(name: &str) -> Program {
     Program::c(&format!("kernel/{name}"))
@@ -44,6 +46,7 @@ macro_rules! as_natively {
 as_natively! {
     allocator_answers: 2,
     changing_code: 2,
+    fault_details: 2,
     fresh_mappings: 20,
     hidden_progress: 1,
     locks_end: 20,
@@ -107,6 +110,17 @@ fn rdrand_is_seeded_before_the_first_thread() {
     };
     let first = program.explore(1, &[]);
     assert_eq!(drawn(&first), drawn(&support::replay(first.token(), &[&program.path])));
+}
+
+#[test]
+fn starting_and_ending_threads_needs_no_fork() {
+    let program = program("seven_threads");
+    let launch =
+        Launch { program: (&program.path).into(), whole_program: true, ..Launch::default() };
+    let mut subject = Subject::launch(&launch).unwrap();
+    assert!(matches!(subject.advance().unwrap(), Pause::Spawn));
+    let processes = [(); 4].map(|()| subject.replay(&Schedule::default()).unwrap().output);
+    assert!(!processes[0].is_empty() && processes.iter().all(|process| *process == processes[0]));
 }
 
 #[test]

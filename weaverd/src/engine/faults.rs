@@ -1,6 +1,6 @@
 //! Faults: the subject's own, and those that stand for an instruction that weaverd emulates.
 
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 
 use super::machine::Machine;
 use super::run::{Flow, Halt};
@@ -13,6 +13,9 @@ use crate::translate::Position;
 /// The virtual time stamp counter runs at 3 GHz, and reading it takes this long.
 const CYCLES_PER_NANO: u64 = 3;
 const READ_NANOS: u64 = 100;
+/// The `si_code`s of a page fault.
+const UNMAPPED: u8 = 1;
+const FORBIDDEN: u8 = 2;
 /// Code this far from an instruction may be translated, and so guarded, along with it.
 const TRANSLATED_TOGETHER: u64 = 16 * PAGE;
 
@@ -62,7 +65,21 @@ impl Machine {
         if address == real_pc {
             info[16..24].copy_from_slice(&pc.to_le_bytes());
         }
-        self.force_signal(id, signal, &info)
+        let is_page_fault = is_access && matches!(info[8], UNMAPPED | FORBIDDEN);
+        // To the kernel, a hole in the reserve is a mapping that allows nothing.
+        if is_page_fault && self.first_hole(&(address..address.saturating_add(1))).is_some() {
+            info[8] = UNMAPPED;
+        }
+        let flow = self.force_signal(id, signal, &info)?;
+        if is_page_fault && flow.is_none() {
+            let is_present = info[8] == FORBIDDEN && self.process.protection(address) != 0;
+            let (fetches, user) = (address == real_pc, true);
+            let writes = !fetches && (is_present || writes_memory(&instruction));
+            let bits = [is_present, writes, user, false, fetches];
+            let code = bits.iter().rev().fold(0, |code, bit| code << 1 | u64::from(*bit));
+            self.describe_page_fault(id, code, address)?;
+        }
+        Ok(flow)
     }
 
     fn is_random_page(&self, address: u64) -> bool {
@@ -142,4 +159,10 @@ pub(super) fn instruction_at(machine: &Machine, pc: u64) -> Instruction {
     let mut bytes = [0; 15];
     machine.process.read_some(pc, &mut bytes);
     iced_x86::Decoder::with_ip(64, &bytes, pc, iced_x86::DecoderOptions::NONE).decode()
+}
+
+fn writes_memory(instruction: &Instruction) -> bool {
+    let mut factory = InstructionInfoFactory::new();
+    let mut accesses = factory.info(instruction).used_memory().iter().map(|used| used.access());
+    accesses.any(|access| !matches!(access, OpAccess::Read | OpAccess::CondRead))
 }

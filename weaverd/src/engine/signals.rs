@@ -19,11 +19,17 @@ pub(super) const CALL_RETURN: u64 = 0x800;
 /// Places in a `ucontext_t`, in words.
 const STACK_AT: usize = 2;
 const REGISTERS_AT: usize = 5;
+const ERROR_CODE_AT: usize = REGISTERS_AT + 19;
 const EXTENDED_AT: usize = REGISTERS_AT + 23;
 /// Words that the kernel reserves, and in which weaverd keeps what the handler interrupted.
 const OWN_AT: usize = EXTENDED_AT + 1;
 const MASK_AT: usize = REGISTERS_AT + 32;
 const CONTEXT_WORDS: usize = MASK_AT + 1;
+
+/// Places in an `xsave` area: the set of components that are in use, and the vector unit's modes.
+const XSAVE_COMPONENTS: std::ops::Range<usize> = 512..520;
+const MXCSR: std::ops::Range<usize> = 24..28;
+const DEFAULT_MXCSR: u32 = 0x1f80;
 
 /// The class of contended memory that handlers' accesses are put in.
 const HANDLED_CLASS: u8 = 127;
@@ -264,6 +270,9 @@ impl Machine {
         let context = self.context_mut(id);
         // The handler is the program's own code, whatever it interrupts.
         context.pace.muted = 0;
+        // It starts with the floating-point unit as a new program does.
+        context.extended.0[XSAVE_COMPONENTS].fill(0);
+        context.extended.0[MXCSR].copy_from_slice(&DEFAULT_MXCSR.to_le_bytes());
         if stack_flags & SS_AUTODISARM != 0 {
             context.signal_stack = [0, SS_DISABLE, 0];
         }
@@ -274,6 +283,18 @@ impl Machine {
             (context_at - 8, 0, registers.rflags & !DIRECTION);
         self.place(id, action[0], Position::Instruction);
         Ok(())
+    }
+
+    /// Tells a handler that has just been entered of its page fault, as the CPU would.
+    pub(super) fn describe_page_fault(
+        &mut self,
+        id: ThreadId,
+        code: u64,
+        address: u64,
+    ) -> Result<()> {
+        const PAGE_FAULT: u64 = 14;
+        let place = self.registers(id).rdx + 8 * ERROR_CODE_AT as u64;
+        self.process.write_words(place, &[code, PAGE_FAULT, 0, address])
     }
 
     /// A handler races with the thread that it interrupts, though no two threads need touch the

@@ -232,7 +232,7 @@ impl Process {
     /// Lets the main stack reach `address`, if the subject has raised its limit that far.
     pub fn grow_main_stack(&mut self, address: u64) -> Result<bool> {
         let end = self.main_stack_bottom();
-        if !(MAPPINGS..end).contains(&address) {
+        if !(MAIN_STACK_FLOOR..end).contains(&address) {
             return Ok(false);
         }
         self.require(libc::SYS_getrlimit, &[libc::RLIMIT_STACK as u64, SCRATCH])?;
@@ -248,7 +248,8 @@ impl Process {
 }
 
 fn main_stack(limit: u64) -> Range<u64> {
-    MAIN_STACK_TOP - limit.clamp(1 << 20, 1 << 30) / PAGE * PAGE..MAIN_STACK_TOP
+    MAIN_STACK_TOP - limit.clamp(1 << 20, MAIN_STACK_TOP - MAIN_STACK_FLOOR) / PAGE * PAGE
+        ..MAIN_STACK_TOP
 }
 
 /// The oldest Linux with all that Weaver needs. `MAP_FIXED_NOREPLACE` came last.

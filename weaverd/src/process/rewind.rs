@@ -321,7 +321,7 @@ impl Process {
     }
 
     pub fn main_stack_bottom(&self) -> u64 {
-        let mut below = self.pages.protections.overlapping(MAPPINGS..MAIN_STACK_TOP);
+        let mut below = self.pages.protections.overlapping(MAIN_STACK_FLOOR..MAIN_STACK_TOP);
         below.next().map_or(MAIN_STACK_TOP, |(range, _)| range.start)
     }
 

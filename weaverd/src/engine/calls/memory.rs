@@ -10,9 +10,8 @@ use libc::*;
 
 use super::{Call, Done, fails};
 use crate::engine::{Machine, Result, Wait};
-use crate::sys::abi::layout::{
-    BREAK, LARGE_MAPPINGS, MAPPINGS, MAPPINGS_END, PAGE, SMALL_MAPPINGS,
-};
+use crate::sys::abi::layout::*;
+use crate::sys::abi::quick_calls::LARGEST_SIGNAL_STACK;
 use crate::sys::abi::reserve::Reserve;
 
 /// How much unmapped memory the kernel may go on holding.
@@ -67,7 +66,7 @@ impl Machine {
             SYS_mremap if address % PAGE == 0 => self.remap(call),
             // The kernel says what is wrong.
             _ if !is_valid || call.number == SYS_mmap => self.pass(call).map(Done::Returns),
-            SYS_munmap if self.is_muted(call.thread) && self.is_new(&range) => {
+            SYS_munmap if self.is_muted(call.thread) && is_reserved(address) => {
                 // libc trims its cache of stacks, which it would be free to keep.
                 self.note_unmapped(range.clone());
                 self.release_if_much(range).map(|()| Done::Returns(0))
@@ -92,7 +91,7 @@ impl Machine {
         &self.process.shared.control().reserve
     }
 
-    fn first_hole(&self, range: &Range<u64>) -> Option<u64> {
+    pub(in crate::engine) fn first_hole(&self, range: &Range<u64>) -> Option<u64> {
         self.state.world.mappings.first_hole(range, self.reserve())
     }
 
@@ -143,6 +142,14 @@ impl Machine {
         let takes_hint = hint % PAGE == 0
             && (is_exact || self.state.world.mappings.was_chosen(&wanted))
             && self.is_free(&wanted);
+        let overlaps = |own: Range<u64>| own.start < wanted.end && wanted.start < own.end;
+        if is_exact
+            && (overlaps(AGENT..SHARED_END)
+                || overlaps(FREED_BITS..FREED_BITS + (HEAP_END - HEAP) / 128))
+        {
+            let what = format!("a mapping at {hint:#x}, where Weaver keeps its own memory");
+            return Err(self.unsupported(call.thread, what));
+        }
         if takes_hint {
             call.arguments[3] = (flags & !MAP_FIXED_NOREPLACE | MAP_FIXED) as u64;
         } else if !is_exact && flags & MAP_32BIT == 0 {
@@ -196,7 +203,7 @@ impl Machine {
             return self.process.protect(range.start..range.start + PAGE, protection);
         }
         if is_stack
-            && range.start < LARGE_MAPPINGS
+            && range.end - range.start <= LARGEST_SIGNAL_STACK
             && self.process.protection(range.start) == PROT_NONE
         {
             self.undecided.insert(range.start);
@@ -251,7 +258,9 @@ impl Machine {
         if advice == MADV_WIPEONFORK {
             return fails(EINVAL);
         }
-        let result = if DESTRUCTIVE_ADVICE.contains(&advice) {
+        // No snapshot follows once the search has begun.
+        let is_for_children = matches!(advice, MADV_DONTFORK | MADV_DOFORK) && self.is_searched();
+        let result = if is_for_children || DESTRUCTIVE_ADVICE.contains(&advice) {
             self.pass_tainting(call)?
         } else {
             // Given no pages, the kernel only says whether it knows the advice.

@@ -50,6 +50,9 @@ impl Machine {
             }
             SYS_rt_sigqueueinfo if is_own && third == 0 => fails(EFAULT),
             SYS_rt_tgsigqueueinfo if is_own && fourth == 0 => fails(EFAULT),
+            SYS_kill if self.state.world.local().any(|(id, _)| self.tid(id) == first) => {
+                self.send(None, second, 0)
+            }
             SYS_kill if is_own || first as i32 == 0 || first as i32 == -pid => {
                 self.send(None, second, 0)
             }

@@ -184,7 +184,7 @@ impl Machine {
     }
 
     /// Whether accesses to memory are steps of a search.
-    fn is_searched(&self) -> bool {
+    pub(super) fn is_searched(&self) -> bool {
         self.state.phase == Phase::Searching && self.state.translated
     }
 

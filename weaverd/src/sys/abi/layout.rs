@@ -53,6 +53,8 @@ pub const HEAP_END: u64 = HEAP + (1 << 37);
 /// The subject's own mappings: the main stack, the break, and then what `mmap` hands out.
 pub const MAPPINGS: u64 = 0x100_0000_0000;
 pub const MAIN_STACK_TOP: u64 = MAPPINGS + 0xc800_0000;
+/// How far the main stack can grow.
+pub const MAIN_STACK_FLOOR: u64 = MAIN_STACK_TOP - (1 << 30);
 pub const BREAK: u64 = MAPPINGS + 0x1_3000_0000;
 pub const SMALL_MAPPINGS: u64 = MAPPINGS + 0x10_c900_0000;
 pub const LARGE_MAPPINGS: u64 = MAPPINGS + 0x100_d000_0000;

@@ -18,6 +18,8 @@ const CALL_NANOS: u64 = 1_000;
 const SS_ONSTACK: u64 = 1;
 pub const SS_DISABLE: u64 = 2;
 pub const SS_AUTODISARM: u64 = 1 << 31;
+/// The most that std maps for a thread's signal stack, with its guard.
+pub const LARGEST_SIGNAL_STACK: u64 = 16 * PAGE;
 const MINSIGSTKSZ: u64 = 2048;
 const EPERM: i64 = -1;
 const EAGAIN: i64 = -11;
@@ -122,6 +124,8 @@ pub fn answer(control: &mut Control, thread: &mut Context, memory: &mut impl Wor
             let now = now(first);
             store(second, &[now / SECOND, now % SECOND])
         }
+        // clock_getres, of CPU time. The kernel would not know the thread.
+        229 if (first as i32) < 0 => store(second, &[0, 1]),
         // gettimeofday
         96 => {
             let now = now(0);
@@ -154,6 +158,13 @@ pub fn answer(control: &mut Control, thread: &mut Context, memory: &mut impl Wor
             thread.robust_list = first;
             0
         }
+        // get_robust_list
+        274 if (first as u32 == 0 || first as u32 == thread.tid as u32)
+            && second.min(third) != 0 =>
+        {
+            store(third, &[24]);
+            store(second, &[thread.robust_list])
+        }
         // rseq
         334 => ENOSYS,
         // madvise, as glibc drops the unused part of an exiting thread's stack
@@ -179,7 +190,7 @@ pub fn answer(control: &mut Control, thread: &mut Context, memory: &mut impl Wor
         }
         // munmap, as a Rust thread ends, of its signal stack and the guard below. The thread has
         // told the kernel that it is done with them, so leaving them mapped hides nothing.
-        11 if second <= 16 * PAGE
+        11 if second <= LARGEST_SIGNAL_STACK
             && first != 0
             && core::mem::take(&mut thread.attributes.retired_stack)
                 == first.wrapping_add(PAGE) =>

@@ -1,6 +1,6 @@
 //! Hands out addresses for the subject's mappings. None is used twice, so each starts zeroed.
 
-use super::layout::{AGENT, LARGE_MAPPINGS, LIBRARIES, MAPPINGS_END, SMALL_MAPPINGS};
+use super::layout::*;
 
 const LARGE_BYTES: u64 = 256 << 10;
 /// Room for the dynamic loader.
@@ -23,9 +23,10 @@ impl Reserve {
         Some(STARTS[zone] + self.0[zone] - len)
     }
 
-    /// The addresses of small and of large mappings that have yet to be handed out.
-    pub fn untouched(&self) -> [core::ops::Range<u64>; 2] {
-        [1, 2].map(|zone| STARTS[zone] + self.0[zone]..ENDS[zone])
+    /// The addresses in the reserve that have never been handed out.
+    pub fn untouched(&self) -> [core::ops::Range<u64>; 3] {
+        let rest = |zone: usize| STARTS[zone] + self.0[zone]..ENDS[zone];
+        [MAPPINGS..MAIN_STACK_FLOOR, rest(1), rest(2)]
     }
 
     /// Whether `address` has been handed out since the reserve was `earlier`.
