@@ -105,12 +105,16 @@ impl Machine {
     pub(super) fn use_real_ids(&mut self, call: &mut Call) {
         let index = match (call.number, call.arguments[1] as i32) {
             (SYS_prlimit64 | SYS_pidfd_open | SYS_getpgid | SYS_getsid | SYS_setpgid, _)
+            | (SYS_sched_getattr | SYS_sched_rr_get_interval, _)
             | (SYS_process_vm_readv | SYS_process_vm_writev, _) => Some(0),
             (SYS_fcntl, F_SETOWN) => Some(2),
             _ => None,
         };
         if let Some(argument) = index.map(|index| &mut call.arguments[index]) {
-            *argument = self.real_id(*argument as i32).map_or(*argument, |pid| pid as u64);
+            // A thread's id names its process too.
+            let is_own = self.state.world.local().any(|(id, _)| self.tid(id) == *argument);
+            let id = if is_own { self.process.shared.control().pid } else { *argument };
+            *argument = self.real_id(id as i32).map_or(*argument, |pid| pid as u64);
         }
         if let [index] = *path_arguments(call.number) {
             let mut start = [0; 6];
