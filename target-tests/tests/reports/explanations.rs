@@ -81,3 +81,21 @@ fn a_choice_is_told_with_who_allows_it_and_needless_ones_are_shed() {
     explore(&["--without", " Spurious ", "--executions=50"], &[&program.path])
         .assert_verdict("pass");
 }
+
+#[test]
+fn a_pass_lists_the_lines_that_conflict() {
+    let program = Program::c("reports/bare_wait");
+    let options = ["--without=spurious", "--executions=200", "--html=page.html"];
+    let ran = explore(&options, &[&program.path]);
+    let source = include_str!("../../programs/reports/bare_wait.c").lines();
+    let locks = (1..).zip(source).filter(|(_, line)| line.contains("pthread_mutex_lock"));
+    let locks: Vec<u64> = locks.map(|(number, _)| number).collect();
+    let conflicts = ran.assert_verdict("pass").record()["conflicts"].as_array().unwrap();
+    let is_on = |conflict: &&serde_json::Value, line| {
+        conflict["lines"].as_array().unwrap().iter().any(|place| place["line"] == line)
+    };
+    assert!(locks.iter().all(|line| conflicts.iter().any(|it| is_on(&it, *line))), "{conflicts:?}");
+    assert!(conflicts.iter().any(|conflict| conflict["both_orders"] == true), "{conflicts:?}");
+    let page = std::fs::read_to_string(ran.folder.path().join("page.html")).unwrap();
+    assert!(page.contains("if (!ready) pthread_cond_wait"));
+}

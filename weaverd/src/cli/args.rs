@@ -179,6 +179,9 @@ pub(super) struct SearchFlags {
     /// The regression file [default: weaver-regressions.txt in the package or current folder]
     #[arg(long, value_name = "FILE", env = "WEAVER_REGRESSIONS")]
     pub regressions: Option<PathBuf>,
+    /// Whether a report file will list the lines that conflict.
+    #[arg(skip)]
+    pub lists_conflicts: bool,
     #[arg(long, env = "WEAVER_REPLAY", hide = true, value_parser = read_pasted)]
     pub replay: Option<Token>,
 }
@@ -225,6 +228,11 @@ pub(super) struct ReportFiles {
 }
 
 impl ReportFiles {
+    /// Whether one of the files says what a pass covered.
+    pub fn shows_coverage(&self) -> bool {
+        self.json.is_some() || self.html.is_some()
+    }
+
     pub fn any(&self) -> bool {
         self.json.is_some() || self.junit.is_some() || self.html.is_some()
     }

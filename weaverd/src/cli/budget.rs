@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use weaver::protocol::SearchKind;
 
-use crate::report::{Record, Status};
+use crate::report::{Conflict, Record, Status};
 use crate::runner::SearchOptions;
 
 /// A first turn is no longer than a search without `--total`.
@@ -85,6 +85,7 @@ pub(super) fn merged(earlier: Record, mut latest: Record) -> Record {
     all.executions += earlier.executions;
     all.abandoned += earlier.abandoned;
     all.threads = all.threads.max(earlier.threads);
+    Conflict::merge(&mut all.conflicts, &earlier.conflicts);
     if !all.complete {
         // The turns may have seen the same interleavings, or different ones.
         (all.distinct, all.is_capped) = (all.distinct.max(earlier.distinct), true);

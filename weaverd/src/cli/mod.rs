@@ -54,7 +54,8 @@ fn dispatch(command: Command) -> Result<Exit> {
             suite::run(&[binary], options)
         }
         Command::Test { options, cargo } => suite::run(&cargo::test_binaries(cargo)?, options),
-        Command::Explore { search, files, program } => {
+        Command::Explore { mut search, files, program } => {
+            search.lists_conflicts = files.shows_coverage();
             let job = Job::program(Invocation::resolve(program.command)?, true, search);
             run_alone(&job, Results::new(files.into()))
         }

@@ -15,7 +15,8 @@ fn skipped(name: String, reason: &str) -> Record {
     Record { name, status: Status::Skipped(reason.into()), ..Record::default() }
 }
 
-pub(super) fn run(binaries: &[Invocation], options: TestOptions) -> Result<Exit> {
+pub(super) fn run(binaries: &[Invocation], mut options: TestOptions) -> Result<Exit> {
+    options.search.lists_conflicts = options.files.shows_coverage();
     interrupts::watch();
     let mut results = Results::new(options.files.into()).quiet(options.explore);
     let (mut listed, mut runnable, mut planned) = (0, 0, Vec::new());

@@ -5,6 +5,7 @@
 
 mod cause;
 mod choices;
+mod conflicts;
 mod events;
 mod gdb;
 mod inspect;
@@ -28,6 +29,7 @@ mod wording;
 
 use std::time::Duration;
 
+pub use conflicts::conflicts;
 pub use gdb::{DebugError, debug, is_debugging};
 use planned::Run;
 pub use refind::{Refound, landmarks, refind};

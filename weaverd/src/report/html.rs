@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::json::kind_name;
 use super::rows::{fold, position};
 use super::text::printable_lines;
-use super::{Finding, Record, printable};
+use super::{Conflict, Finding, Record, Sources, place, printable};
 use crate::debuginfo::{Frame, short_name};
 
 /// The lines kept on each side of one that a frame points at.
@@ -36,7 +36,19 @@ fn record(record: &Record) -> Value {
         "summary": printable_lines(&record.summary()),
         "notes": texts(record.warnings().iter().chain(record.all_notes())),
         "finding": record.finding().map(finding),
+        "gaps": record.covered.gaps.iter().map(|gap| printable(gap)).collect::<Value>(),
+        "conflicts": conflicts(&record.covered.conflicts),
     })
+}
+
+fn conflicts(conflicts: &[Conflict]) -> Value {
+    let files = conflicts.iter().flat_map(|conflict| &conflict.lines);
+    let sources = Sources::read(files.map(|line| line.file.as_path()), None);
+    let line = |line| json!({ "position": printable(&place(line)), "text": printable(sources.line(line)) });
+    conflicts
+        .iter()
+        .map(|it| json!({ "lines": it.lines.each_ref().map(line), "both": it.both_orders }))
+        .collect()
 }
 
 fn finding(finding: &Finding) -> Value {

@@ -32,7 +32,13 @@ fn object(record: &Record) -> Value {
         "notes": record.all_notes().collect::<Vec<_>>(),
     });
     match &record.status {
-        Status::Pass => {}
+        Status::Pass => {
+            let conflicts = covered.conflicts.iter().map(|conflict| {
+                let lines = conflict.lines.each_ref().map(Some).map(location);
+                json!({ "lines": lines, "both_orders": conflict.both_orders })
+            });
+            object["conflicts"] = conflicts.collect();
+        }
         Status::Skipped(reason) | Status::Error(reason) => object["message"] = json!(reason),
         Status::Failed(finding) => add_finding(&mut object, finding),
     }

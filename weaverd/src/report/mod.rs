@@ -18,7 +18,7 @@ pub use annotations::annotations;
 pub use finding::{Event, EventKind, Finding, Need, Stack, Verdict};
 pub use outputs::{Outputs, WriteError};
 pub(crate) use outputs::{folder_of, write_atomically};
-pub use record::{Covered, Kind, Reach, Record, Status};
+pub use record::{Conflict, Covered, Kind, Reach, Record, Status};
 pub use sources::Sources;
 pub use summary::summary;
 pub use terminal::terminal;

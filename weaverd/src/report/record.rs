@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Need, count, list};
+use super::{Finding, Need, count};
+use crate::debuginfo::Location;
 use crate::runner::Coverage;
 use crate::schedule::Gap;
+
+/// How many gaps the line of a pass spells out.
+const SHOWN_GAPS: usize = 4;
 
 /// What Weaver did with one test or program.
 #[derive(Clone, Debug, Default)]
@@ -81,8 +85,31 @@ pub struct Covered {
     pub gaps: BTreeSet<Gap>,
     /// The bounds within which it is complete, each as it follows `with`.
     pub bounds: BTreeSet<String>,
+    /// The source lines that conflicted in a sample of its executions, if a report file is wanted.
+    pub conflicts: Vec<Conflict>,
     /// False for a plain test, a script or a replay, where one interleaving is expected.
     pub searched: bool,
+}
+
+/// Two source lines at which different threads touched the same memory, at least one writing.
+#[derive(Clone, Debug)]
+pub struct Conflict {
+    /// The lines, which may be the same one.
+    pub lines: [Location; 2],
+    /// Whether the same two threads were seen to run them in each order.
+    pub both_orders: bool,
+}
+
+impl Conflict {
+    /// Adds more conflicts to a list, keeping one entry for each pair of lines.
+    pub fn merge(list: &mut Vec<Conflict>, more: &[Conflict]) {
+        for conflict in more {
+            match list.iter_mut().find(|known| known.lines == conflict.lines) {
+                Some(known) => known.both_orders |= conflict.both_orders,
+                None => list.push(conflict.clone()),
+            }
+        }
+    }
 }
 
 impl From<&Coverage> for Covered {
@@ -115,7 +142,12 @@ impl Covered {
         let gaps: Vec<&str> = self.gaps.iter().map(AsRef::as_ref).collect();
         match self.bound {
             _ if self.complete => format!("exhaustive{bounds}"),
-            _ if !gaps.is_empty() => format!("not exhaustive, because {}", list(&gaps)),
+            _ if !gaps.is_empty() => {
+                let more = gaps.len().saturating_sub(SHOWN_GAPS);
+                let more = (more > 0).then(|| format!("; and {}", count(more as u64, "more gap")));
+                let shown = gaps[..gaps.len().min(SHOWN_GAPS)].join("; ");
+                format!("not exhaustive, because {shown}{}", more.unwrap_or_default())
+            }
             Some(bound) => {
                 format!("exhaustive up to {}{bounds}", count(bound as u64, "preemption"))
             }

@@ -18,7 +18,7 @@ use super::{Error, Job, Result, say};
 use crate::engine::{Effect, Execution, Outcome, Pause, Subject, interrupted};
 use crate::explain;
 use crate::replay::{Token, pasteable};
-use crate::report::{Covered, Finding, Kind, Record, Status, count};
+use crate::report::{Conflict, Covered, Finding, Kind, Record, Status, count};
 use crate::schedule::Schedule;
 
 /// How long a test may run before its first search and between searches.
@@ -261,6 +261,7 @@ impl<'j> Run<'j> {
         // No bound is the best there is in a complete search, and the worst in any other.
         let reach = |c: &Covered| c.bound.or(c.complete.then_some(usize::MAX));
         total.bound = reach(total).min(reach(search)).filter(|bound| *bound < usize::MAX);
+        Conflict::merge(&mut total.conflicts, &search.conflicts);
         total.complete &= search.complete;
         total.is_capped |= search.is_capped;
         total.is_cut_short |= search.is_cut_short;

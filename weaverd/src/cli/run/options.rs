@@ -44,6 +44,7 @@ pub(super) fn search(job: &Job, source: &Options) -> Result<SearchOptions> {
         rules.clone_from(&replay.token.schedule.rules);
     }
     Ok(SearchOptions {
+        keeps_sample: false,
         seconds,
         executions,
         seed: flags.seed.or(source.seed).unwrap_or(job.launch().seed),

@@ -211,7 +211,19 @@ impl<'j> Run<'j> {
             }
             progress.update(&so_far.into(), so_far.seconds, so_far.seconds_left)
         };
-        let mut found = Found::from(runner::search(&mut self.subject, options, &mut show)?);
+        let options =
+            SearchOptions { keeps_sample: self.job.flags.lists_conflicts, ..options.clone() };
+        let mut searched = runner::search(&mut self.subject, &options, &mut show)?;
+        let sample = std::mem::take(&mut searched.sample);
+        let mut found = Found::from(searched);
+        if found.failure.is_none() {
+            // The pass stands without its list, and making that is no part of the search's time.
+            let listing = Instant::now();
+            found.covered.conflicts =
+                explain::conflicts(&mut self.subject, &sample).unwrap_or_default();
+            self.started += listing.elapsed();
+            self.resumed += listing.elapsed();
+        }
         found.covered.is_saturated = found.covered.distinct <= halfway && !found.covered.is_capped;
         Ok(found)
     }

@@ -24,6 +24,7 @@ pub(super) fn run(subject: &mut Subject, trial: &Trial, check: &SearchOptions) -
         return Ok(Found { covered, failure: tried.failure, ..Found::default() });
     }
     let options = SearchOptions {
+        keeps_sample: false,
         seconds: Some(SECONDS),
         executions: Some(executions),
         seed: check.seed,

@@ -39,6 +39,9 @@ fn kind_name(kind: StepKind) -> String {
     format!("{kind:?}").to_lowercase()
 }
 
+/// A function's short name, and whether it is the runtime's.
+type Call = (Rc<str>, bool);
+
 struct Survey<'a> {
     planned: Planned<'a>,
     segment: usize,
@@ -50,8 +53,8 @@ struct Survey<'a> {
     sightings: Vec<Sighting>,
     /// The instructions whose steps have another kind than the landmark's.
     unlike: rustc_hash::FxHashSet<u64>,
-    /// The short names of the calls at each site, and whether each is the runtime's.
-    frames: FxHashMap<(Option<u64>, u64), Vec<(Rc<str>, bool)>>,
+    /// The calls at each site.
+    frames: FxHashMap<(Option<u64>, u64), Vec<Call>>,
     objects: FxHashMap<u64, Option<String>>,
 }
 

@@ -8,7 +8,9 @@
  * @typedef {{cause: ?string, facts: string[], message: ?string, commands: string[],
  *   threads: string[], output: string, rows: Row[], stacks: {caption: string, frames: Frame[]}[],
  *   excerpts: Object<string, Object<number, string>>}} Finding
- * @typedef {{name: string, verdict: string, summary: string, notes: string[], finding: ?Finding}} Result
+ * @typedef {{lines: {position: string, text: string}[], both: boolean}} Conflict
+ * @typedef {{name: string, verdict: string, summary: string, notes: string[], finding: ?Finding,
+ *   gaps: string[], conflicts: Conflict[]}} Result
  */
 
 const CONTEXT = 14;
@@ -148,6 +150,19 @@ function showFinding(main, finding) {
   if (finding.output) main.append(element("h2", "", "Output"), element("pre", "", finding.output));
 }
 
+/** What a pass covered, and what it did not. @param {HTMLElement} main @param {Result} result */
+function showCoverage(main, { gaps, conflicts }) {
+  if (gaps.length) main.append(element("h2", "", "Why it is not exhaustive"));
+  main.append(...gaps.map((gap) => sentence("", gap)));
+  for (const [title, both] of [["Lines that conflict, seen in one order only", false], ["Lines that conflict, run in both orders", true]]) {
+    const listed = conflicts.filter((conflict) => conflict.both === both);
+    if (listed.length) main.append(element("h2", "", String(title)));
+    for (const { lines } of listed) {
+      main.append(element("pre", "", lines.map((line) => `${line.position}    ${line.text}`).join("\n")));
+    }
+  }
+}
+
 /** @param {Result} result */
 function verdict(result) {
   const tone = { pass: result.notes.length ? "note" : "good", skipped: "quiet" }[result.verdict];
@@ -163,6 +178,7 @@ function showResult(at) {
   main.replaceChildren(element("h1", "", verdict(result), " ", result.name), element("p", "quiet", result.summary));
   main.append(...result.notes.map((note) => sentence("note", note)));
   if (result.finding) showFinding(main, result.finding);
+  else showCoverage(main, result);
 }
 
 document.addEventListener("keydown", (event) => {
