@@ -36,6 +36,8 @@ pub struct SearchOptions {
     pub shard: Shard,
     /// What is checked, and what may be varied.
     pub rules: Rules,
+    /// Whether to fill [`Searched::sample`].
+    pub keeps_sample: bool,
 }
 
 /// What a search has covered.
@@ -76,4 +78,6 @@ pub struct Searched {
     pub observations: BTreeSet<Vec<u8>>,
     /// What the first of them printed.
     pub output: Vec<u8>,
+    /// The first executions with different orders, if they were asked for.
+    pub sample: Vec<Execution>,
 }

@@ -27,6 +27,8 @@ const GRACE: Duration = Duration::from_millis(400);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const MOST_COUNTED_ORDERS: usize = 100_000;
 const MOST_OBSERVATIONS: usize = 1 << 16;
+const MOST_SAMPLES: usize = 500;
+const MOST_SAMPLED_STEPS: usize = 300_000;
 const CONFIRMATIONS: usize = 3;
 
 /// What the workers have done together.
@@ -39,6 +41,8 @@ struct Tally {
     orders: FxHashSet<u64>,
     observations: BTreeSet<Vec<u8>>,
     first_output: Vec<u8>,
+    sample: Vec<Execution>,
+    sampled_steps: usize,
     /// A failure that has yet to be confirmed.
     suspect: Option<Schedule>,
     stopping: bool,
@@ -79,8 +83,9 @@ pub fn search(
     let failure = shared.find_failure(subject, progress);
     subject.set_time_limit(shared.time_limit);
     let coverage = shared.coverage();
-    let Tally { observations, first_output: output, .. } = std::mem::take(&mut *shared.tally());
-    Ok(Searched { failure: failure?, coverage, observations, output })
+    let Tally { observations, first_output: output, sample, .. } =
+        std::mem::take(&mut *shared.tally());
+    Ok(Searched { failure: failure?, coverage, observations, output, sample })
 }
 
 impl Shared<'_> {
@@ -255,10 +260,15 @@ impl Shared<'_> {
             if execution.outcome != Outcome::Abandoned {
                 tally.coverage.gaps.append(&mut execution.trace.gaps);
             }
-            searcher.subject.machine.recorder.trace = execution.trace;
-            if tally.orders.len() < MOST_COUNTED_ORDERS {
-                tally.orders.insert(order);
+            let is_new = tally.orders.len() < MOST_COUNTED_ORDERS && tally.orders.insert(order);
+            let has_room =
+                tally.sample.len() < MOST_SAMPLES && tally.sampled_steps < MOST_SAMPLED_STEPS;
+            if is_new && has_room && self.options.keeps_sample && execution.outcome == Outcome::Pass
+            {
+                tally.sampled_steps += execution.trace.steps.len();
+                tally.sample.push(execution.clone());
             }
+            searcher.subject.machine.recorder.trace = execution.trace;
             if tally.coverage.executions == 0 {
                 break;
             }
