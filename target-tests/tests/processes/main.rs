@@ -69,8 +69,8 @@ fn running_a_helper_and_waiting_for_it_is_one_interleaving() {
 
 #[test]
 fn a_shell_pipeline_passes_and_its_sleep_takes_no_time() {
-    let script = "test \"$(seq 3 | sort -r | head -n 1)\" = 3 && ! timeout 1000 sleep 2000";
-    let ran = explore(5, &[], &["/bin/sh", "-c", script]);
+    let script = "test \"$(seq 3 | sort -r | head -n 1)\" = 3 && id && ! timeout 1000 sleep 2000 2>&1 | grep .";
+    let ran = explore(2, &[], &["/bin/sh", "-c", script]);
     assert!(!ran.assert_verdict("pass").output.contains("outside the scheduler"), "{ran}");
 }
 

@@ -186,10 +186,10 @@ mod tests {
 
     #[test]
     fn a_cut_is_a_proper_part_in_whole_units() {
-        assert_eq!(cuts(1, 1), []);
+        assert!(cuts(1, 1).is_empty());
         assert_eq!(cuts(2, 1), [1]);
         assert_eq!(cuts(2000, 1), [1, 1000, 1999]);
-        assert_eq!(cuts(4096, ATOMIC_WRITE), []);
+        assert!(cuts(4096, ATOMIC_WRITE).is_empty());
         assert_eq!(cuts(10_000, ATOMIC_WRITE), [4096, 8192]);
     }
 }

@@ -36,6 +36,9 @@ impl Machine {
             return Ok(done);
         }
         self.use_real_ids(&mut call);
+        if call.number == SYS_connect {
+            return self.connect(call);
+        }
         if self.state.world.processes.is_empty() {
             return self.dispatch_without_blocking(call);
         }
@@ -57,6 +60,17 @@ impl Machine {
             if self.changes_shared_memory(call) {
                 self.survey_shared_memory()?;
             }
+        }
+        Ok(done)
+    }
+
+    /// libc looks for a name service whenever a shell or tool asks who its user is. A socket that
+    /// is not there leads nowhere, and must not tie the virtual clock to the real one.
+    fn connect(&mut self, call: Call) -> Result<Done> {
+        let reached_outside = self.state.world.descriptors.reach_outside;
+        let done = self.dispatch_with_faults(call)?;
+        if matches!(done, Done::Returns(result) if result == -i64::from(ENOENT)) {
+            self.state.world.descriptors.reach_outside = reached_outside;
         }
         Ok(done)
     }
