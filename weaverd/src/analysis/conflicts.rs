@@ -6,12 +6,14 @@ use std::ops::Range;
 use super::accesses::{Access, Kind, Line};
 use super::clocks::{Clocks, MOST_CLOCK_ENTRIES};
 use super::footprint::Touch;
+use super::gaps::unseen_in;
 use super::operations::Operations;
-use super::{Knowledge, Reduction, Role, Sharing, Unseen};
-use crate::schedule::{Edge, Step, StepKind};
+use super::{Knowledge, Reduction, Role, Sharing};
+use crate::schedule::{Edge, Step, StepKind, Unseen};
 
 /// How many steps a thread may take between waking and learning whom it waited for.
 const LONGEST_WAKE_UP: usize = 16;
+const EARLY_ROUNDS: u8 = 6;
 
 /// Two conflicting steps, by their indices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub struct Race {
     /// Whether `first` is the earliest of several such steps, so that reversing the race puts
     /// `second` before them all.
     pub earliest: bool,
+    /// How many rounds of a long wait come before `first`, if it is one of the first few.
+    pub round: u8,
     /// Whether `second` follows from a futile step.
     pub is_futile: bool,
     /// Whether reversing it only makes a long wait one round longer or shorter.
@@ -78,7 +82,7 @@ impl Analysis {
         if threads * threads > MOST_CLOCK_ENTRIES {
             return Analysis { gaps: [Unseen::Threads].into(), ..analysis };
         }
-        analysis.gaps = Unseen::in_trace(trace);
+        analysis.gaps = unseen_in(trace);
         analysis.ordinals.reserve(steps.len());
         let operations = Operations::of(&mut sharing, knowledge);
         let mut futile = [idle, &operations.failed_attempts].concat();
@@ -212,6 +216,7 @@ impl Analyser<'_> {
             required,
             is_futile: !required,
             earliest: false,
+            round: 0,
             shifts_a_wait: false,
         };
         // How long a thread spins inside a lock before it sleeps makes no difference.
@@ -234,6 +239,9 @@ impl Analyser<'_> {
                 let shifts_a_wait = has_waited || access.seems_to_wait() && first == access.step;
                 self.analysis.races.push(Race { first, shifts_a_wait, ..race });
                 self.note_contention(access.step, step);
+                if access.seems_to_wait() && first == access.step && self.is_useful(first) {
+                    self.end_wait_early(access.first_look, race);
+                }
             }
         }
         for position in 0..if has_waited { 0 } else { self.distant.len() } {
@@ -246,6 +254,21 @@ impl Analyser<'_> {
                 self.analysis.races.push(Race { first, required: false, earliest, ..race });
             }
         }
+    }
+
+    /// Adds the short cuts that end a long wait, which may count its rounds, after just a few.
+    fn end_wait_early(&mut self, first_look: u32, race: Race) {
+        let kind = |step: &Step| (step.thread, step.address, step.pc, step.callers);
+        let look = kind(&self.steps[first_look as usize]);
+        let looks =
+            (first_look + 1..race.second).filter(|at| kind(&self.steps[*at as usize]) == look);
+        let early = (1..=EARLY_ROUNDS).zip(looks);
+        self.analysis.races.extend(early.map(|(round, first)| Race {
+            first,
+            round,
+            required: false,
+            ..race
+        }));
     }
 
     fn note_contention(&mut self, earlier: u32, step: &Step) {

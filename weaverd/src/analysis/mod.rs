@@ -14,7 +14,6 @@ mod survey;
 
 pub use conflicts::{Analysis, Race};
 pub use footprint::Sharing;
-pub use gaps::Unseen;
 pub use loops::{Loop, Round};
 pub use roles::{Knowledge, Reduction, Role};
 pub use survey::{Findings, Survey, class_of};

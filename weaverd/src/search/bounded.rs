@@ -59,12 +59,13 @@ pub struct Bounded {
     is_pending: bool,
 }
 
-/// Whether a switch just before `step` can differ from one just after it.
+/// Whether a switch just before `step` can differ from one just after it. At a `free`
+/// it cannot, unless the later switch fails.
 fn is_visible(step: &Step) -> bool {
     step.class != 0
         || matches!(
             step.kind,
-            StepKind::Free | StepKind::Wait | StepKind::Wake | StepKind::Syscall | StepKind::Clock
+            StepKind::Wait | StepKind::Wake | StepKind::Syscall | StepKind::Clock
         )
 }
 

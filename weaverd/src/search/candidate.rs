@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::alternatives::{MOST_ALTERNATIVES, is_bounded, owner};
 use super::history::{History, Place, hash};
 use crate::analysis::Analysis;
-use crate::schedule::{Choice, ChoicePoint, Step, StepKind, ThreadId, Trace};
+use crate::schedule::{Choice, ChoiceKind, ChoicePoint, Step, StepKind, ThreadId, Trace};
 
 const STALLS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
 /// How soon a thread that finds a lock taken starts to spin or sleep.
@@ -121,6 +121,7 @@ pub(super) fn candidates(
         let (first, second) = (race.first as usize, race.second as usize);
         let alike = taken.contains(&(steps[second].thread, steps[first].context()));
         let handicap = handicap(&steps[first], &steps[second], alike)
+            + u32::from(race.round)
             + if race.shifts_a_wait { WAIT_HANDICAP } else { 0 };
         // Races that hold the same step for the same thread lead to the same execution.
         match known.entry((first, steps[second].thread)) {
@@ -136,7 +137,11 @@ pub(super) fn candidates(
                     handicap,
                     required: race.required,
                     is_futile: race.is_futile,
-                    ..candidate(first, second, race.earliest.into())
+                    ..candidate(
+                        first,
+                        second,
+                        u64::from(race.earliest) | u64::from(race.round) << 2,
+                    )
                 });
             }
         }
@@ -152,10 +157,15 @@ pub(super) fn candidates(
         }
     }
     // Any time may pass before a thread looks at the clock.
+    // The delays of tasks come first, since they include those that pass each timer.
+    let has_tasks = trace.choice_points.iter().any(|point| point.taken.kind == ChoiceKind::Poll);
+    let handicap = if has_tasks { WAIT_HANDICAP } else { 0 };
     for index in (0..steps.len()).filter(|index| steps[*index].kind == StepKind::Clock) {
-        found.extend(
-            STALLS.map(|stall| Candidate { stall, ..candidate(index, index, hash(stall)) }),
-        );
+        found.extend(STALLS.map(|stall| Candidate {
+            stall,
+            handicap,
+            ..candidate(index, index, hash(stall))
+        }));
     }
     let points = &trace.choice_points;
     let owners: Vec<_> = points.iter().map(|point| owner(point, steps)).collect();
@@ -174,7 +184,11 @@ pub(super) fn candidates(
                     address: 0,
                     is_futile: !is_useful,
                     choices: [&settled, choices].concat(),
-                    handicap: CHOICE_HANDICAP + u32::from(variant) + u32::from(is_bounded(kind)),
+                    handicap: CHOICE_HANDICAP
+                        + u32::from(variant)
+                        + u32::from(
+                            is_bounded(kind) || kind == ChoiceKind::Poll && alternative > 1,
+                        ),
                     // Past the bound a repeat is no part of a proof, but is tried once all the same.
                     required: (variant == 0 || is_bounded(kind)) && is_useful,
                     ..candidate(

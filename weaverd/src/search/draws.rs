@@ -62,7 +62,10 @@ impl<S: Strategy> Strategy for WithChoices<S> {
     fn plan(&mut self, profile: &Profile) -> bool {
         self.plan = ChoicePlan { seed: self.random.u64(..), ..ChoicePlan::default() };
         for (kind, points) in &profile.choice_points {
-            if self.random.u8(..if is_bounded(*kind) { 4 } else { 2 }) == 0 {
+            // Where threads contend for nothing, an execution with no unusual choice is wasted.
+            let odds =
+                if profile.classes.is_empty() { 1 } else { 2 } << u8::from(is_bounded(*kind));
+            if self.random.u8(..odds) == 0 {
                 self.draw(*kind, points);
             }
         }

@@ -51,7 +51,7 @@ impl Profile {
             points.push(*point);
         }
         self.uses_time |=
-            trace.open_ended || trace.edges.iter().any(|edge| edge.timed) || reads_clock;
+            !trace.unseen.is_empty() || trace.edges.iter().any(|edge| edge.timed) || reads_clock;
     }
 
     /// Draws a few classes of contended memory, as a bit for each.

@@ -341,18 +341,18 @@ impl Strategy for Reversal {
         }
         // Of those that are optional, one of each kind is enough, and the first is the simplest.
         let (exhaustive, mut kinds) = (self.ledger.is_some(), FxHashSet::default());
+        let is_first_execution = self.seen.len() == 1;
+        let is_kept = |candidate: &Candidate| {
+            exhaustive && candidate.required || is_first_execution && !candidate.choices.is_empty()
+        };
         found.retain(|candidate| {
             let is_first = kinds.insert(candidate.kind[1]);
-            if exhaustive && candidate.required {
-                true
-            } else {
-                is_first || self.random.u8(..) < 16
-            }
+            if is_kept(candidate) { true } else { is_first || self.random.u8(..) < 16 }
         });
         self.random.shuffle(&mut found);
         found.sort_by_cached_key(|candidate| self.cost(candidate));
         for (rank, candidate) in found.into_iter().enumerate() {
-            if exhaustive && candidate.required
+            if is_kept(&candidate)
                 || rank < NEW_CANDIDATES
                 || !self.tries.contains_key(&candidate.kind[0])
             {
