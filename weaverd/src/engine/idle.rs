@@ -69,7 +69,7 @@ impl Machine {
     pub(super) fn advance_clock(&mut self, time: u64) -> Result<()> {
         self.state.world.idle += time.saturating_sub(self.now());
         self.process.shared.control_mut().clock = time;
-        self.recorder.trace.open_ended = true;
+        self.recorder.trace.unseen.insert(crate::schedule::Unseen::Timeouts);
         self.catch_up()
     }
 

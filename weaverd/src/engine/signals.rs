@@ -221,7 +221,7 @@ impl Machine {
         {
             return death;
         }
-        self.recorder.trace.open_ended = true;
+        self.recorder.trace.unseen.insert(crate::schedule::Unseen::Signals);
         self.pass_through_kernel(thread);
         let itself = if has_flag(&action, libc::SA_NODEFER) { 0 } else { bit(signal) };
         self.context_mut(thread).signal_mask |= action[3] | itself;

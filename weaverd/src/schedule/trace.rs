@@ -113,8 +113,8 @@ pub struct Trace {
     /// Whether `steps` holds every step. A long execution keeps only its first ones, and a quick
     /// one logs only atomics, calls and contended memory.
     pub whole: bool,
-    /// Whether time, signals or other processes had a part, which the steps do not capture.
-    pub open_ended: bool,
+    /// What had a part that the steps do not capture, such as time or signals.
+    pub unseen: BTreeSet<super::Unseen>,
     /// The choice points that it passed, in order.
     pub choice_points: Vec<ChoicePoint>,
     /// What to say of its unusual choices.

@@ -51,7 +51,7 @@ impl Machine {
             }
             FUTEX_CMP_REQUEUE if self.process.read_u32(address)? != last as u32 => fails(EAGAIN),
             FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-                self.recorder.trace.open_ended = true;
+                self.recorder.trace.unseen.insert(crate::schedule::Unseen::Requeue);
                 let woken = self.wake_futex(call.thread, address, bits, value as u32 as usize);
                 Ok(Done::Returns(
                     woken + self.state.world.requeue(address, other, fourth as u32 as usize) as i64,

@@ -119,7 +119,7 @@ impl Machine {
         let control = self.process.shared.control_mut();
         (control.clock, control.clock_reads) =
             (control.clock + CALL_NANOS, control.clock_reads + 1);
-        self.recorder.trace.open_ended = true;
+        self.recorder.trace.unseen.insert(crate::schedule::Unseen::Clock);
         let ([first, second, ..], used) = (call.arguments, self.now() - self.state.world.idle);
         if call.number == SYS_times {
             if first != 0 {

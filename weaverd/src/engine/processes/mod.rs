@@ -215,7 +215,7 @@ impl Machine {
         if world.processes.current != ProcessId::FIRST
             && world.processes.shares_memory(world.processes.current)
         {
-            self.recorder.trace.open_ended = true;
+            self.recorder.trace.unseen.insert(crate::schedule::Unseen::SharedMemory);
         }
         Ok(self.return_natively(id, until))
     }
