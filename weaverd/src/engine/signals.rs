@@ -114,7 +114,7 @@ impl Machine {
                 Some(_) if self.awaits_signal(id, number) => self.wake(id, self.running()),
                 None if is_about_to_run || self.awaits_signal(id, number) => {}
                 _ if effect == Effect::Nothing => {
-                    drop(self.state.world.signals.take(id, bit(number)))
+                    self.state.world.signals.take(id, bit(number));
                 }
                 Some(wait) => self.interrupt(id, &wait, effect)?,
                 None => {}

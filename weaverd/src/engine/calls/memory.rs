@@ -62,7 +62,7 @@ impl Machine {
         }
         match call.number {
             SYS_brk => self.move_break(address),
-            SYS_mmap if len > 0 && call.arguments[5] % PAGE == 0 => self.map(call),
+            SYS_mmap if len > 0 && call.arguments[5].is_multiple_of(PAGE) => self.map(call),
             SYS_mremap if address % PAGE == 0 => self.remap(call),
             // The kernel says what is wrong.
             _ if !is_valid || call.number == SYS_mmap => self.pass(call).map(Done::Returns),
