@@ -57,6 +57,14 @@ static void write_or_look(int who) {
     else GUARDED(CHECK(*views[0] == 0));
 }
 
+static void *result;
+static void *give(void *value) { return value; }
+static void collect(int who) {
+    pthread_t thread;
+    GUARDED(pthread_create(&thread, NULL, give, text + who); pthread_join(thread, &result);
+            CHECK(result == text + who));
+}
+
 static int count;
 static pthread_key_t key;
 static void destroy(void *value) { GUARDED(count++); }
@@ -74,6 +82,7 @@ int main(int argc, char **argv) {
     if (CASE("gmtime")) gmtime(&(time_t){0}), both(date);
     if (CASE("rand")) draw(-1), both(draw);
     if (CASE("setenv")) setenv("WHO", "", 1), both(environment);
+    if (CASE("pthread_join")) both(collect);
     if (CASE("flockfile")) both(streams);
     if (CASE("read") || CASE("readv")) {
         for (int who = 0; who < 2; who++) {

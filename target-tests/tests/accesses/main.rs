@@ -57,6 +57,8 @@ fn the_c_librarys_accesses_state_and_locks_are_seen() {
     for case in ["strcpy", "snprintf", "strtok", "gmtime", "rand", "setenv", "key_destructor"] {
         assert_pair(&program, case, "exit");
     }
+    assert_found(&program, "pthread_join", "exit");
+    program.explore(100, &["pthread_join", "fixed"]).assert_verdict("pass");
     assert_pair(&program, "flockfile", "deadlock");
 }
 

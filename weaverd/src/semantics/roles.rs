@@ -285,8 +285,8 @@ impl Roles {
             return threads::role(name, self.build);
         }
         // Lazy binding runs a resolver in whichever thread first needs it.
-        let is_bookkeeping = symbol.is_resolver && self.library != Library::Program
-            || name == libc::FRAME_SEARCH && self.library != Library::Program;
+        let is_bookkeeping =
+            self.library != Library::Program && (symbol.is_resolver || name == libc::FRAME_SEARCH);
         let is_libcs = self.holds_libc() && !self.is_own(file, symbol);
         match libc::function(name.split('@').next().unwrap_or(name)) {
             _ if is_bookkeeping => Role::Entry(&[Entry::Mute]),

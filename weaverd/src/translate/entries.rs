@@ -4,7 +4,7 @@
 use iced_x86::Register::{R8, R9, R10, R11, RAX, RDI, RDX, RSI, RSP, SIL};
 use iced_x86::{Code, MemoryOperand};
 
-use super::code::JB;
+use super::code::{JB, JE, JMP};
 use super::functions::Function;
 use super::steps::{ALWAYS, Access, ENTRY_STAGE, OWN_STAGE};
 use super::{SiteKind, Translator};
@@ -13,7 +13,7 @@ use crate::process::agent::routine_code;
 use crate::semantics::libc::{Argument, Extent, Limit, Span};
 use crate::semantics::roles::{Body, Entry, Role};
 
-/// A copy within this distance of the stack pointer moves a local, and is not torn.
+/// An address within this distance of the stack pointer is that of a local.
 const LOCAL_BYTES: i32 = 16 << 10;
 
 impl Translator {
@@ -32,7 +32,7 @@ impl Translator {
             match *entry {
                 Entry::Mute => self.code.mute(false),
                 Entry::MuteButOneAtomic => self.code.mute(true),
-                Entry::Join => self.emit_muted_wait(pc, SiteKind::Join),
+                Entry::Join => self.emit_join(pc),
                 Entry::Wait(result) => self.emit_wait(pc, result),
                 Entry::LeaveScope => self.emit_notice(pc, SiteKind::LeaveScope, stage),
                 Entry::Park => self.emit_notice(pc, SiteKind::Park, stage),
@@ -54,6 +54,21 @@ impl Translator {
     pub(super) fn emit_muted_wait(&mut self, pc: u64, kind: SiteKind) {
         self.code.mute(false);
         self.emit_event(pc, kind, OWN_STAGE + 2, ALWAYS);
+    }
+
+    /// Mutes `pthread_join`, unless it is to store the thread's result where others could see it.
+    fn emit_join(&mut self, pc: u64) {
+        let code = &mut self.code;
+        code.two(Code::Test_rm64_r64, RSI, RSI);
+        let unwanted = code.far_skip(JE);
+        code.two(Code::Mov_r64_rm64, RAX, RSI);
+        code.two(Code::Sub_r64_rm64, RAX, RSP);
+        code.two(Code::Cmp_rm64_imm32, RAX, LOCAL_BYTES);
+        let local = code.far_skip(JB);
+        let shared = code.far_skip(JMP);
+        [unwanted, local].into_iter().for_each(|skip| code.land_far(skip));
+        self.emit_muted_wait(pc, SiteKind::Join);
+        self.code.land_far(shared);
     }
 
     /// Copies the last word apart from the rest, so that another thread can see or cause a torn

@@ -104,7 +104,8 @@ fn every_rule_on_the_c_runtime_matches() {
 #[test]
 fn every_rule_on_a_static_glibc_matches() {
     let source = "#include <pthread.h>
-        int main() { pthread_t it; pthread_create(&it, 0, 0, 0); pthread_join(it, 0); }";
+        int main() { pthread_t it; pthread_create(&it, 0, 0, 0); pthread_join(it, 0);
+            __cxa_thread_atexit_impl(0, 0, 0); }";
     let folder = compile("gcc", "sample.c", source, &["-static", "-pthread", "-w"]);
     let path = folder.path().join("sample");
     let (image, defined) = (Image::open(&path).unwrap(), symbols(&path));
