@@ -235,7 +235,7 @@ impl Analyser<'_> {
                 && is_open
                 && !self.knowledge.is_harness_pair(access.thread, step.thread);
             let is_waiting = is_in_lock(index) || is_in_lock(access.step);
-            if is_race && !(is_waiting && !required) && !(has_waited && is_in_lock(index)) {
+            if is_race && (required || !is_waiting) && !(has_waited && is_in_lock(index)) {
                 let shifts_a_wait = has_waited || access.seems_to_wait() && first == access.step;
                 self.analysis.races.push(Race { first, shifts_a_wait, ..race });
                 self.note_contention(access.step, step);
