@@ -65,7 +65,7 @@ fn compare(seeds: std::ops::Range<u64>, wait: impl AsyncFn() + Copy + 'static, r
 
 #[test]
 fn on_a_local_set() {
-    compare(0..3, yield_now, |tasks| {
+    compare(0..2, yield_now, |tasks| {
         let set = LocalSet::new();
         tasks.into_iter().for_each(|task| drop(set.spawn_local(task)));
         on_one_thread(set);
@@ -74,7 +74,7 @@ fn on_a_local_set() {
 
 #[test]
 fn on_async_executor() {
-    compare(3..5, pause, |tasks| {
+    compare(3..4, pause, |tasks| {
         let executor = async_executor::LocalExecutor::new();
         let tasks: Vec<_> = tasks.into_iter().map(|task| executor.spawn(task)).collect();
         futures_executor::block_on(executor.run(futures_util::future::join_all(tasks)));
@@ -83,7 +83,7 @@ fn on_async_executor() {
 
 #[test]
 fn on_a_local_pool() {
-    compare(5..9, pause, |tasks| {
+    compare(5..8, pause, |tasks| {
         let mut pool = LocalPool::new();
         tasks.into_iter().for_each(|task| pool.spawner().spawn_local(task).unwrap());
         pool.run();

@@ -60,10 +60,37 @@ fn its_twin_passes_but_is_not_called_exhaustive() {
 
 #[test]
 fn the_tasks_of_one_worker_are_reordered() {
-    let result = weaver::check(budget(1000), || {
-        on_workers(1, async { tokio::spawn(load_once(true)).await.unwrap() })
-    });
+    let parent = async || {
+        let (first, second) = (tokio::spawn(async {}), tokio::spawn(async {}));
+        second.await.unwrap();
+        // A worker runs the task that it woke last before those in its queue.
+        assert!(!first.is_finished());
+    };
+    let search = |options: weaver::Options| {
+        let body = || on_workers(1, async { tokio::spawn(parent()).await.unwrap() });
+        weaver::check(options.strategy("pct"), body)
+    };
+    search(budget(10).without("task-order")).assert_passed();
+    let result = search(budget(200));
     assert_report(&result, "panic", &["--without task-order"]);
+}
+
+#[test]
+fn five_tasks_run_in_reverse() {
+    let result = weaver::check(budget(300), || {
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let write = |number| {
+            let log = log.clone();
+            tokio::spawn(async move { log.lock().await.push(number) })
+        };
+        on_one_thread(async {
+            for task in [0, 1, 2, 3, 4].map(write) {
+                task.await.unwrap();
+            }
+            assert_ne!(*log.lock().await, [4, 3, 2, 1, 0]);
+        })
+    });
+    assert_report(&result, "panic", &["holds task"]);
 }
 
 #[test]

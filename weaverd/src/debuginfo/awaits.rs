@@ -248,6 +248,6 @@ fn path(ty: Type) -> String {
             segments.extend(scope.as_ref().and_then(Die::name));
         }
     }
-    segments.push(ty.layout().base_name());
+    segments.extend(ty.layout().name.split('<').next());
     segments.join("::")
 }

@@ -33,6 +33,8 @@ struct Hold {
     /// The count of turns at which it was first held, and at which it is let go.
     since: u64,
     until: u64,
+    /// Higher in a later hold.
+    rank: u32,
 }
 
 #[derive(Clone, Default)]
@@ -62,7 +64,14 @@ impl Holds {
             return Turn::Due;
         }
         let turns = self.turns;
-        if self.fruitless > executor.batch() + self.held.len() as u32 {
+        let quiet = executor.batch() + self.held.len() as u32;
+        if self.fruitless > quiet {
+            // The task that was held last goes first, so that holding them all reverses them.
+            let latest = self.held.iter().max_by_key(|(_, hold)| hold.rank).map(|(task, _)| *task);
+            let is_overtaken = self.held.contains_key(&task) && latest != Some(task);
+            if is_overtaken && self.fruitless <= quiet + self.held.len() as u32 {
+                return Turn::Held;
+            }
             // Nothing else can run. A task whose hold is over has not come, so it is elsewhere.
             let was_held = self.held.contains_key(&task);
             self.held.retain(|_, hold| turns < hold.until);
@@ -79,7 +88,8 @@ impl Holds {
 
     pub fn hold(&mut self, task: TaskId, polls: u32) {
         let until = self.turns + u64::from(polls);
-        self.held.entry(task).or_insert(Hold { since: self.turns, until }).until = until;
+        let since = self.held.get(&task).map_or(self.turns, |hold| hold.since);
+        self.held.insert(task, Hold { since, until, rank: self.requeues });
     }
 
     /// Whether some task waits for others to run.

@@ -95,7 +95,7 @@ mod tests {
             timers.set(location, 0, millis * MILLISECOND);
         }
         assert_eq!(timers.stalls(0, 50 * MILLISECOND), [22 * MILLISECOND, 7 * MILLISECOND]);
-        assert_eq!(timers.stalls(0, 0), []);
+        assert!(timers.stalls(0, 0).is_empty());
         let beyond: Vec<_> = timers.out_of_reach(0, 50 * MILLISECOND).collect();
         assert_eq!(beyond, [(3, 5000 * MILLISECOND)]);
     }
