@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use weaver::protocol::{VERSION, WireError};
 
 use crate::debuginfo::LoadError;
+use crate::engine;
+use crate::explain;
 use crate::replay::RegressionError;
-use crate::{engine, explain};
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 

@@ -7,7 +7,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::{Exit, complain};
-use crate::{engine, explain};
+use crate::engine;
+use crate::explain;
 
 /// How long the work in hand has to wind up.
 const GRACE: Duration = Duration::from_secs(3);

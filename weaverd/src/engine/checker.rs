@@ -82,6 +82,10 @@ impl Natures {
     }
 }
 
+fn is_single_access(site: &Site) -> bool {
+    matches!(site.kind, SiteKind::Read | SiteKind::Write) && site.atomic.is_none() && !site.repeated
+}
+
 /// An atomic function's access that has been logged, and whose note is still to come.
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -158,7 +162,15 @@ impl Checker {
         &mut self.operations[thread.index()]
     }
 
-    /// Takes in an access or a system call. `index` counts the steps before it, and `is_step` is
+    /// Whether a step is a load or store that the model has no need of.
+    #[inline]
+    pub fn is_repeat(&mut self, thread: ThreadId, site: &Site, address: u64) -> bool {
+        let manner =
+            site.size << 2 | u16::from(site.quiet) << 1 | u16::from(site.kind == SiteKind::Write);
+        is_single_access(site) && self.model.is_repeat(thread, address, manner)
+    }
+
+    /// Takes in an access that is no repeat, or a system call. `index` counts the steps before it, and `is_step` is
     /// false for muted code.
     #[inline]
     pub fn step(
@@ -209,6 +221,7 @@ impl Checker {
         let only_counts = kind == StepKind::Atomic && !self.natures.acquires(modules, pc, !is_step);
         let classify = &mut self.natures.classifier(modules);
         match kind {
+            _ if is_step && is_single_access(site) => self.model.plain(access, classify),
             _ if only_counts => self.model.count(access, classify),
             StepKind::Read | StepKind::Write | StepKind::Wait | StepKind::Exit => {
                 self.model.access(access, classify)

@@ -288,11 +288,20 @@ impl Machine {
             if !has_room && !recorder.checker.is_active {
                 continue;
             }
-            let mut address = record.address;
-            let index = recorder.steps + steps - u64::from(is_step);
-            if is_step && let Some(joined) = recorder.carried(id).joining.take() {
+            if is_step
+                && let Some(joined) =
+                    recorder.threads.get_mut(id.index()).and_then(|it| it.joining.take())
+            {
                 recorder.order(joined, id, false);
             }
+            let checker = &mut recorder.checker;
+            let is_checked =
+                checker.is_active && !(is_step && checker.is_repeat(id, site, record.address));
+            if !has_room && !is_checked {
+                continue;
+            }
+            let mut address = record.address;
+            let index = recorder.steps + steps - u64::from(is_step);
             match site.kind {
                 SiteKind::Note(_) | SiteKind::Barrier => {
                     recorder.checker.note(id, site, record, &mut recorder.trace, &state.loaded);
@@ -365,7 +374,7 @@ impl Machine {
                 kind,
                 class,
             };
-            if recorder.checker.is_active {
+            if is_checked {
                 recorder.checker.step(&step, site, index, is_step, &state.loaded);
             }
             if is_step && has_room {

@@ -6,6 +6,7 @@
 mod atomics;
 mod clock;
 mod consistency;
+mod repeats;
 mod shadow;
 mod stores;
 
@@ -14,6 +15,7 @@ use std::collections::{BTreeSet, VecDeque};
 pub use atomics::{Effect, Operation};
 use clock::{Clock, Link, Moment, Stamp};
 use consistency::Event;
+use repeats::Repeats;
 use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::{Entry, Shadow};
 use stores::History;
@@ -147,6 +149,7 @@ pub struct MemoryModel {
     /// What threads have passed to the kernel.
     kernel: Stamp,
     shadow: Shadow,
+    repeats: Repeats,
     unordered: Vec<Entry>,
     histories: FxHashMap<u64, History>,
     events: VecDeque<Event>,
@@ -175,6 +178,7 @@ impl MemoryModel {
         self.kernel = Stamp::default();
         self.threads.clear();
         self.shadow.clear();
+        self.repeats.span = None;
         self.histories.clear();
         self.events.clear();
         self.weak_choices.clear();
@@ -223,19 +227,33 @@ impl MemoryModel {
         self.kernel = self.tick(id);
     }
 
-    /// A load or a store that is not known to be atomic.
+    /// Whether a load or store that is not known to be atomic can be left out. If not, it is next
+    /// given to [`Self::plain`]. Accesses of different natures or sizes differ in `manner`.
     #[inline]
-    pub fn access(&mut self, access: Access, classify: Classify) {
-        let now = self.tick(access.thread);
-        let released = if access.writes { now.clone() } else { Stamp::default() };
-        self.shadow.touch(
-            &Entry::new(access, now.moment.time, released),
-            &now,
-            &mut self.unordered,
-        );
+    pub fn is_repeat(&mut self, thread: ThreadId, address: u64, manner: u16) -> bool {
+        if self.repeats.span != Some(Moment { thread, time: self.time }) {
+            self.time += 1;
+            self.repeats.start_span(Moment { thread, time: self.time });
+        }
+        self.repeats.has_had(address, manner)
+    }
+
+    /// Such an access. If it turns out to release, it releases all of its span.
+    #[inline]
+    pub fn plain(&mut self, access: Access, classify: Classify) {
+        let moment = Moment { thread: access.thread, time: self.time };
+        let now = Stamp { clock: self.thread(access.thread).clock.clone(), moment };
+        let entry = Entry::new(access, self.time, now);
+        self.shadow.touch(&entry, &entry.released, &mut self.unordered);
         if !self.unordered.is_empty() {
             self.resolve(access, !access.writes, classify);
         }
+    }
+
+    /// Any other load or store whose ordering is not known.
+    pub fn access(&mut self, access: Access, classify: Classify) {
+        self.time += 1;
+        self.plain(access, classify);
     }
 
     /// A locked instruction whose ordering is not known. Outside std and libc it may stand for a
@@ -301,6 +319,7 @@ impl MemoryModel {
                     if reads && earlier.access.writes {
                         let clock = &mut self.threads[later.thread.index()].clock;
                         clock.join(&earlier.released, Link::HappensBefore);
+                        self.repeats.span = None;
                     }
                 }
             }

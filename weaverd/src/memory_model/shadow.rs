@@ -8,6 +8,7 @@ use super::{Access, Nature};
 const WORD_BYTES: u64 = 8;
 const CHUNK_WORDS: usize = 64;
 const CHUNK_BYTES: u64 = WORD_BYTES * CHUNK_WORDS as u64;
+const RECENT_CHUNKS: usize = 64;
 /// Ends a list. Entry 0 is never used.
 const NONE: u32 = 0;
 
@@ -50,8 +51,8 @@ struct Chunk {
 #[derive(Default)]
 pub struct Shadow {
     chunks: FxHashMap<u64, Chunk>,
-    /// The chunk that was used last, and its words.
-    latest: Option<(u64, Chunk)>,
+    /// Chunks that have words, by the low bits of their numbers.
+    recent: Vec<Option<(u64, Chunk)>>,
     lists: Vec<u32>,
     entries: Vec<Entry>,
     spare: u32,
@@ -60,7 +61,8 @@ pub struct Shadow {
 impl Shadow {
     pub fn clear(&mut self) {
         self.chunks.clear();
-        self.latest = None;
+        self.recent.clear();
+        self.recent.resize(RECENT_CHUNKS, None);
         self.lists.clear();
         self.lists.push(NONE);
         self.entries.clear();
@@ -75,7 +77,8 @@ impl Shadow {
 
     #[inline]
     fn chunk_with_words(&mut self, number: u64) -> Chunk {
-        if let Some((_, chunk)) = self.latest.filter(|(latest, _)| *latest == number) {
+        let recent = &mut self.recent[number as usize % RECENT_CHUNKS];
+        if let Some((_, chunk)) = recent.filter(|(recent, _)| *recent == number) {
             return chunk;
         }
         let chunk = self.chunks.entry(number).or_default();
@@ -83,7 +86,7 @@ impl Shadow {
             chunk.words = self.lists.len() as u32;
             self.lists.resize(self.lists.len() + CHUNK_WORDS, NONE);
         }
-        self.latest = Some((number, *chunk));
+        *recent = Some((number, *chunk));
         *chunk
     }
 
@@ -102,7 +105,9 @@ impl Shadow {
             let bytes = u8::MAX >> (WORD_BYTES - len) << (at % WORD_BYTES);
             let chunk = self.chunk_with_words(at / CHUNK_BYTES);
             // An entry for a whole chunk stays, since this covers only part of it.
-            self.compare(chunk.whole, new, bytes, 0, now, unordered);
+            if chunk.whole != NONE {
+                self.compare(chunk.whole, new, bytes, 0, now, unordered);
+            }
             let list = chunk.words as usize + (at % CHUNK_BYTES / WORD_BYTES) as usize;
             let rest = self.compare(self.lists[list], new, bytes, bytes, now, unordered);
             self.lists[list] = self.prepend(new, bytes, rest);
@@ -117,8 +122,12 @@ impl Shadow {
         }
         let rest = self.compare(chunk.whole, new, !0, !0, now, unordered);
         chunk.whole = self.prepend(new, !0, rest);
+        self.replace(number, chunk);
+    }
+
+    fn replace(&mut self, number: u64, chunk: Chunk) {
         self.chunks.insert(number, chunk);
-        self.latest = None;
+        self.recent[number as usize % RECENT_CHUNKS] = None;
     }
 
     /// Compares `bytes` of `new` with a list, takes the `covered` bytes from the entries that it
@@ -141,7 +150,7 @@ impl Shadow {
                 if now.follows(entry.moment(), Link::HappensBefore) {
                     entry.bytes &= !if new.stands_for(entry) { covered } else { 0 };
                 } else if (entry.access.writes || new.access.writes)
-                    && unordered.last().is_none_or(|last| last.time != entry.time)
+                    && unordered.last().is_none_or(|last| last.access != entry.access)
                 {
                     unordered.push(entry.clone());
                 }
@@ -212,9 +221,8 @@ impl Shadow {
             }
             // What covered this whole chunk was in this block, since no access spans two.
             self.discard(std::mem::take(&mut chunk.whole), last, now, unordered);
-            self.chunks.insert(number, chunk);
+            self.replace(number, chunk);
         }
-        self.latest = None;
     }
 
     fn discard(&mut self, first: u32, last: &Entry, now: &Stamp, unordered: &mut Vec<Entry>) {
