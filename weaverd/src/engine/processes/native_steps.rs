@@ -41,6 +41,13 @@ impl Machine {
             let kind = calls::step_kind(logged, registers.rdi, &self.state.world);
             let futex = matches!(kind, StepKind::Wait | StepKind::Wake).then_some(registers.rdi);
             self.record_native_step(id, registers.rip - calls::SYSCALL_BYTES, kind, futex);
+            // Every `open` is one instruction of libc. The depth of the stack tells its callers apart.
+            let steps = &mut self.recorder.trace.steps;
+            if steps.len() as u64 == self.recorder.steps
+                && let Some(step) = steps.last_mut()
+            {
+                step.callers = registers.rsp as u32;
+            }
         }
         self.context_mut(id).pace.call_flags = flags;
         self.native_syscall(id)

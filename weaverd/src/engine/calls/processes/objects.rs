@@ -40,6 +40,14 @@ fn file_object(path: &Path) -> u16 {
     object(name.strip_suffix(b" (deleted)").unwrap_or(name))
 }
 
+/// Whether a file is part of the installed system. Reading one is taken to conflict with nothing,
+/// or each call of the dynamic loader would race with every unknown call of another process.
+fn is_installed(path: &Path) -> bool {
+    ["/usr/lib", "/usr/lib64", "/usr/share", "/lib", "/lib64", "/etc"]
+        .iter()
+        .any(|top| path.starts_with(top))
+}
+
 /// Which arguments of a call are paths.
 pub(super) fn path_arguments(number: c_long) -> &'static [usize] {
     match number {
@@ -69,6 +77,9 @@ impl Machine {
             SYS_exit if self.state.world.local().count() > 1 => return,
             _ => {}
         }
+        if self.changes_installation(call) {
+            self.note_gap("a process changes the system's libraries or settings");
+        }
         let (kind, packed) = match self.uses(call) {
             Some(uses) if uses.is_empty() => (StepKind::Local, 0),
             // Threads also share their descriptors and working directory.
@@ -79,6 +90,30 @@ impl Machine {
             _ => (StepKind::Syscall, 0),
         };
         self.amend_step(call.thread, kind, packed);
+    }
+
+    fn changes_installation(&self, call: Call) -> bool {
+        let changes = match table::opened_path(call) {
+            Some((_, flags)) => !table::is_read_only(flags),
+            None => !matches!(
+                call.number,
+                SYS_stat
+                    | SYS_lstat
+                    | SYS_newfstatat
+                    | SYS_statx
+                    | SYS_access
+                    | SYS_faccessat
+                    | SYS_faccessat2
+                    | SYS_readlink
+                    | SYS_readlinkat
+                    | SYS_statfs
+                    | SYS_chdir
+                    | SYS_execve
+            ),
+        };
+        let is_in_it =
+            |index: &usize| is_installed(Path::new(&self.read_text(call.arguments[*index])));
+        changes && path_arguments(call.number).iter().any(is_in_it)
     }
 
     /// At most four uses, or `None` if the call could touch anything.
@@ -95,7 +130,8 @@ impl Machine {
             {
                 Vec::new()
             }
-            SYS_pipe | SYS_pipe2 | SYS_socketpair | SYS_dup | SYS_umask | SYS_getcwd
+            SYS_pipe | SYS_pipe2 | SYS_socket | SYS_socketpair | SYS_dup | SYS_umask
+            | SYS_getcwd
                 if is_alone =>
             {
                 Vec::new()
@@ -179,6 +215,7 @@ impl Machine {
         let Some(file) = self.file_behind(descriptor) else { return Some(Vec::new()) };
         let name = || self.name_of_descriptor(descriptor);
         Some(match file.file_type() {
+            kind if kind.is_file() && !writes && is_installed(&name()?) => Vec::new(),
             kind if kind.is_file() && (file.nlink() < 2 || !writes) || kind.is_dir() => {
                 vec![(file_object(&name()?), writes)]
             }
@@ -205,7 +242,11 @@ impl Machine {
     fn path_uses(&mut self, call: Call, writes: bool) -> Option<Vec<Use>> {
         let mut uses = Vec::new();
         for &index in path_arguments(call.number) {
-            let given = file_object(Path::new(&self.read_text(call.arguments[index])));
+            let given = PathBuf::from(self.read_text(call.arguments[index]));
+            if !writes && is_installed(&given) {
+                continue;
+            }
+            let given = file_object(&given);
             // A missing folder on the way can only be made by a call that conflicts with all.
             let (kind, reached) = self
                 .file_named(call, index)
