@@ -31,3 +31,8 @@ impl Module {
         address.0 + self.bias
     }
 }
+
+/// Words as they lie in memory.
+pub fn word_bytes(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::machine::Machine;
 use super::{Outcome, Result, Wait};
+use crate::address::word_bytes;
 use crate::model::World;
 use crate::model::descriptors::{Descriptors, Kind};
 use crate::model::timers::TimerId;
-use crate::process::word_bytes;
 use crate::schedule::ThreadId;
 use crate::sys::abi::layout::SCRATCH;
 

@@ -4,8 +4,9 @@ use super::machine::Machine;
 use super::run::{Flow, Halt};
 use super::{Outcome, Result, Wait};
 use crate::address::Registers;
+use crate::address::word_bytes;
 use crate::model::signals::{Action, Effect, Pending, bit};
-use crate::process::{SignalInfo, word_bytes};
+use crate::process::SignalInfo;
 use crate::schedule::{StepKind, ThreadId};
 use crate::sys::abi::EXTENDED_STATE_BYTES;
 use crate::sys::abi::quick_calls::{

@@ -226,7 +226,7 @@ impl View {
                 rest.push(word);
             }
             list.extend(rest.iter().skip(1).chain(&[0]));
-            (name, arguments) = (list[0], guest.lend(&crate::process::word_bytes(&list))?);
+            (name, arguments) = (list[0], guest.lend(&crate::address::word_bytes(&list))?);
             found = self.find(guest, CURRENT, &words[0], Last::Follow, 0)?;
         }
         fail(ELOOP)

@@ -101,7 +101,7 @@ impl View {
             return Ok(Plan::Unchanged);
         };
         header[..2].copy_from_slice(&address);
-        request.arguments[1] = guest.lend(&crate::process::word_bytes(&header))?;
+        request.arguments[1] = guest.lend(&crate::address::word_bytes(&header))?;
         Ok(Plan::Becomes(request, Sequel::Nothing))
     }
 

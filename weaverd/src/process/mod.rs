@@ -29,7 +29,7 @@ pub use rewind::{Finding, Zygote};
 use watchdog::Watchdog;
 pub use watchdog::{interrupt, interrupted};
 
-use crate::address::Registers;
+use crate::address::{Registers, word_bytes};
 use crate::error::{Error, Result};
 use crate::sys::abi::layout::{AGENT, AGENT_END, PAGE};
 use crate::sys::abi::{command, quick_calls, reason};
@@ -356,11 +356,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.destroy();
     }
-}
-
-/// Words as they lie in memory.
-pub fn word_bytes(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 macro_rules! convert_registers {

@@ -3,9 +3,10 @@
 use libc::*;
 
 use super::{Call, Done};
+use crate::address::word_bytes;
 use crate::engine::run::Halt;
 use crate::engine::{Machine, Result};
-use crate::process::{OWN_SCRATCH, word_bytes};
+use crate::process::OWN_SCRATCH;
 use crate::schedule::{ChoiceKind, Fault};
 
 /// A write to a pipe is never split more finely than this.

@@ -4,9 +4,9 @@
 use libc::*;
 
 use super::{Call, Done, table};
+use crate::address::word_bytes;
 use crate::engine::{Machine, Result, Wait};
 use crate::model::descriptors::Kind;
-use crate::process::word_bytes;
 use crate::sys::abi::layout::SCRATCH;
 
 /// How much output is kept from its start, and from its end.

@@ -3,12 +3,13 @@
 
 use libc::*;
 
+use crate::address::word_bytes;
 use crate::engine::calls::threads::Cloning;
 use crate::engine::calls::{Call, Done, SYSCALL_BYTES};
 use crate::engine::run::Halt;
 use crate::engine::{Machine, Outcome, Result, Wait};
 use crate::model::processes::{Change, Life, ProcessId};
-use crate::process::{Inheritance, word_bytes};
+use crate::process::Inheritance;
 use crate::schedule::ThreadId;
 use crate::sys::Event;
 use crate::sys::abi::layout::SCRATCH;

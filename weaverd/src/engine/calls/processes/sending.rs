@@ -2,12 +2,13 @@
 
 use libc::*;
 
+use crate::address::word_bytes;
 use crate::engine::calls::{Call, Done, fails};
 use crate::engine::run::Halt;
 use crate::engine::{Machine, Result, Wait};
 use crate::model::processes::{Change, Life, ProcessId};
 use crate::model::signals::{Effect, Pending, bit};
-use crate::process::{SignalInfo, word_bytes};
+use crate::process::SignalInfo;
 use crate::schedule::ThreadId;
 
 /// The `siginfo_t` of a signal from the process `sender`.
