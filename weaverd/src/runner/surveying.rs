@@ -8,6 +8,8 @@ use crate::schedule::{Check, ChoicePlan, Trace};
 
 /// The share of the remaining budget that a survey may take.
 const SHARE: f64 = 0.5;
+/// Where the budget is not one of time, it ends after this many steps.
+const MOST_STEPS: u64 = 20_000_000;
 
 struct Surveyor {
     survey: Option<Survey>,
@@ -26,7 +28,8 @@ impl Driver for Surveyor {
     fn choose(&mut self, machine: &mut Machine) -> Result<Answer> {
         let survey = self.survey.get_or_insert_with(|| Survey::new(machine.threads().count()));
         feed(survey, &mut machine.recorder.trace, machine.recorder.steps);
-        let is_late = self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        let is_late =
+            self.deadline.map_or(machine.recorder.steps > MOST_STEPS, |end| Instant::now() > end);
         Ok(if is_late { Answer::End(Outcome::Abandoned) } else { Answer::Default })
     }
 }
