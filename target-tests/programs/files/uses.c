@@ -2,7 +2,6 @@
 #include "../subject.h"
 
 #include <linux/openat2.h>
-#include <sys/inotify.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/mman.h>
@@ -66,10 +65,23 @@ static void take_side_doors(int early) {
     CHECK(size_of("other") == 7 && unlink(path) == 0);
 }
 
+static void make_and_remove(int files) {
+    char name[32];
+    for (int index = 0; index < 2 * files; index++) {
+        sprintf(name, "file-%d", index % files);
+        CHECK(index < files ? close(creat(name, 0644)) == 0 : unlink(name) == 0);
+    }
+}
+
 int main(int argc, char **argv) {
     char text[64] = "";
     int early = open("data", O_RDONLY), twin = dup(early);
     const char *mapped = mmap(NULL, 4, PROT_READ, MAP_SHARED, early, 0);
+    if (!strcmp(argv[1], "many-in-set-up")) {
+        make_and_remove(atoi(argv[2]));
+        race(add, add);
+        return 0;
+    }
     race(strcmp(argv[1], "result") ? add : add_badly, add);
     if (!strcmp(argv[1], "log")) {
         put("log", O_APPEND, "ran\n");
@@ -89,10 +101,7 @@ int main(int argc, char **argv) {
         int file = open("data", O_RDWR);
         CHECK(pread(file, text, 1, 5000000) == 1 && text[0] != '!' && pwrite(file, "!", 1, 5000000) == 1);
     } else if (!strcmp(argv[1], "many")) {
-        for (int index = 0; index < 2 * atoi(argv[2]); index++) {
-            sprintf(text, "file-%d", index % atoi(argv[2]));
-            CHECK(index < atoi(argv[2]) ? close(creat(text, 0644)) == 0 : unlink(text) == 0);
-        }
+        make_and_remove(atoi(argv[2]));
     } else if (!strcmp(argv[1], "side-doors")) {
         take_side_doors(early);
     } else if (!strcmp(argv[1], "freed")) {
@@ -101,9 +110,12 @@ int main(int argc, char **argv) {
         put("data", O_TRUNC, "");
         text[0] = *block;
         put("data", 0, "new\n");
-    } else if (!strcmp(argv[1], "watch")) {
-        CHECK(inotify_add_watch(inotify_init(), ".", IN_CREATE) >= 0);
+    } else if (!strcmp(argv[1], "chroot")) {
         put("new", O_EXCL, "text");
+        CHECK(chroot(".") == 0);
+    } else if (!strcmp(argv[1], "stop-appending")) {
+        int file = open("log", O_WRONLY | O_APPEND);
+        CHECK(fcntl(file, F_SETFL, 0) == 0 && write(file, "new", 3) == 3);
     } else if (!strcmp(argv[1], "slow-move")) {
         /* It tells the test through one FIFO that it has begun, and hears through another. */
         put("moved", O_EXCL, "old\n");

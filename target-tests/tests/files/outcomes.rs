@@ -44,6 +44,25 @@ fn a_journal_that_is_read_back_gets_one_execution_s() {
 }
 
 #[test]
+fn a_file_that_stops_being_appended_to_is_no_log() {
+    let folder = folder_after("echo old >log");
+    let (status, said) = run(&folder, &["--executions", "3"], "stop-appending");
+    assert_eq!((status, &*read(&folder, "log")), (0, "new\n"), "{said}");
+}
+
+#[test]
+fn files_that_are_left_in_tmpdir_are_not_lost_with_it() {
+    let folder =
+        folder_after("mkdir -p a/b; echo one >a/b/file; echo two >data; echo three >trash");
+    let line = r#"mv a data trash "$TMPDIR"; rm "$TMPDIR/trash"; echo new >data"#;
+    succeed(search(&["--executions", "2"]).args(["sh", "-ec", line]).current_dir(&folder));
+    let texts =
+        ["a.weaver-old-1/b/file", "data.weaver-old-1", "data"].map(|name| read(&folder, name));
+    assert_eq!(texts, ["one\n", "two\n", "new\n"]);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+}
+
+#[test]
 fn the_reported_execution_s_files_are_kept() {
     let folder = folder_after("");
     let (status, said) = run(&folder, &["--executions", "2000"], "result");
@@ -90,8 +109,8 @@ fn a_file_that_was_half_written_when_weaver_stopped_the_program_is_not_kept() {
 #[test]
 fn what_cannot_be_kept_private_is_refused() {
     let folder = folder_after("");
-    let (status, said) = run(&folder, &["--executions", "5"], "watch");
-    assert!(status == 2 && said.contains("inotify"), "{said}");
+    let (status, said) = run(&folder, &["--executions", "5"], "chroot");
+    assert!(status == 2 && said.contains("chroot"), "{said}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 

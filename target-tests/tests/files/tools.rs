@@ -39,6 +39,46 @@ fn a_database_gets_one_execution_s_updates() {
     }
 }
 
+#[test]
+fn files_keep_their_times_and_links_through_tmpdir() {
+    let before = "mkdir folder; echo old >folder/file; echo old >data; ln data folder/twin
+        touch -d @1000 folder/file folder data";
+    let line = r#"aside=$(mktemp -d); mv folder data "$aside"; touch -d @2000 "$aside/new"
+        mv "$aside"/* .; rmdir "$aside""#;
+    assert_as_native(before, &["sh", "-ec", line]);
+}
+
+/// Its second name means that it is saved and then written in place. Root may read any file.
+#[test]
+fn a_file_that_cannot_be_read_can_be_overwritten() {
+    let folder = folder_after("echo old >data; ln data twin; chmod 200 data");
+    let searching = search(&["--executions", "2"]);
+    let mut line = command("sh");
+    let as_owner = r#"[ "$(id -u)" = 0 ] || exec "$@"
+        exec setpriv --bounding-set=-dac_override,-dac_read_search "$@""#;
+    line.args(["-c", as_owner, "sh"]).arg(searching.get_program()).args(searching.get_args());
+    succeed(line.args(["sh", "-c", "! cat data && echo new >data"]).current_dir(&folder));
+    let native = folder_after("echo new >data; ln data twin; chmod 200 data");
+    assert_same_tree(folder.path(), native.path(), "an unreadable file");
+}
+
+#[test]
+fn a_set_group_id_folder_hands_its_group_down() {
+    let line = "mkdir shared/new; test -g shared/new; chmod g+s plain; mkdir -p plain/a/b; test -g plain/a/b";
+    assert_as_native("mkdir shared plain; chmod g+s shared", &["sh", "-ec", line]);
+}
+
+#[test]
+fn inotify_reports_what_it_does_natively() {
+    let tools = TempDir::new().unwrap();
+    let program = build("watches", tools.path(), &[]);
+    let before = "mkdir watched unwatched; for name in a b settings watched/a unwatched/a; do echo old >$name; done";
+    for seed in ["1", "2", "3", "4"] {
+        let events = tools.path().join(seed);
+        assert_as_native(before, &[program.as_os_str(), seed.as_ref(), events.as_os_str()]);
+    }
+}
+
 /// Children run natively before the first spawn, and under the scheduler after it.
 #[test]
 fn children_s_changes_are_private_too() {

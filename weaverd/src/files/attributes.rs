@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use libc::*;
 use nix::unistd::{AccessFlags, geteuid};
 
-use super::calls::{CURRENT, Plan, Request, Sequel};
+use super::calls::{CURRENT, Plan, Request};
 use super::resolve::{Found, Last, Target, is_kernel_link};
 use super::store::check_access;
 use super::tree::{NodeId, Time};
@@ -73,8 +73,8 @@ impl View {
         }
         let mut times = node.times;
         if let Some(real) = node.origin.as_ref().map(|origin| &origin.metadata) {
-            let changed =
-                node.attributes_changed.then(|| fs::symlink_metadata(self.attributes_path(id)));
+            let changed = (node.attributes_changed && !node.left_store)
+                .then(|| fs::symlink_metadata(self.attributes_path(id)));
             let changed = changed.transpose()?;
             let current = changed.as_ref().unwrap_or(real);
             set(field!(st_mode, stx_mode), 2, current.mode().into());
@@ -143,7 +143,6 @@ impl View {
         id: NodeId,
         index: usize,
     ) -> Result<Plan> {
-        self.check_unwatched(id)?;
         if let Some(origin) = &self.tree[id].origin
             && check_access(&origin.path, AccessFlags::W_OK) == Err(nix::Error::EROFS)
         {
@@ -172,7 +171,13 @@ impl View {
             )));
         }
         let path = self.stand_in(id)?;
-        let plan = request.with_path(guest, index, &self.reachable(found, path))?.make(guest)?;
+        let mirrored = self.link_in_mirror(id);
+        let path = mirrored.clone().unwrap_or_else(|| self.reachable(found, path));
+        let plan = request.with_path(guest, index, &path)?.make(guest)?;
+        // The kernel has told those who watch a file's copy or its link.
+        if !self.tree[id].is_file() || mirrored.is_none() && self.mirrored_name(id).is_some() {
+            self.report_attributes(id);
+        }
         self.tree[id].known_writable = false;
         (self.tree[id].attributes_changed, self.tree[id].times[2]) = (true, Some(now(guest)));
         Ok(plan)
@@ -213,6 +218,7 @@ impl View {
             }
         }
         (node.times[2], node.used_as_data) = (Some(now(guest)), true);
+        self.report_attributes(id);
         Ok(Plan::Returns(0))
     }
 
@@ -266,21 +272,5 @@ impl View {
             return fail(ERANGE);
         }
         guest.put(buffer, &text).map(|()| Plan::Returns(text.len() as i64))
-    }
-
-    /// The kernel cannot report changes to the view's names, so a watched node may not change.
-    pub(super) fn watch(&mut self, guest: &mut dyn Guest, request: Request) -> Result<Plan> {
-        let [_, address, mask, ..] = request.arguments;
-        let last = if mask as u32 & IN_DONT_FOLLOW == 0 { Last::Follow } else { Last::Keep };
-        let found = self.find_argument(guest, [CURRENT, address], last, 0)?;
-        let path = match found.target {
-            Target::Missing => return fail(ENOENT),
-            Target::Direct(_) => found.direct_path(),
-            Target::Node(id) => {
-                self.tree[id].watched = true;
-                self.contents_path(id)
-            }
-        };
-        Ok(Plan::Becomes(request.with_path(guest, 1, &path)?, Sequel::Nothing))
     }
 }

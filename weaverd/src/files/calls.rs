@@ -227,6 +227,14 @@ impl View {
                 self.address_from(guest, request, name, b + 8)
             }
 
+            SYS_close if self.watches.has_mirrors() => self.report_close(guest, a),
+            // A file that may be written anywhere is no log.
+            SYS_fcntl if b as i32 == F_SETFL && c as i32 & O_APPEND == 0 => {
+                if let Some(id) = self.find_descriptor(guest, a)?.node() {
+                    self.tree[id].used_as_data = true;
+                }
+                Ok(Plan::Unchanged)
+            }
             // The commit syncs what it keeps.
             SYS_fsync | SYS_fdatasync => Ok(match self.find_descriptor(guest, a)?.node() {
                 Some(id) if self.tree[id].is_file() || self.tree[id].is_folder() => {

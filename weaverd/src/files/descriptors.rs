@@ -34,8 +34,9 @@ impl View {
         let Some(id) = id.filter(|id| self.tree[*id].filled && self.tree[*id].is_file()) else {
             return Ok(Plan::Unchanged);
         };
-        self.check_unwatched(id)?;
-        self.check_unwatched(self.tree.parent(id))?;
+        if request.number != SYS_mmap {
+            self.report_write(guest, descriptor, id);
+        }
         // Only a big file is worth more than comparing all of it afterwards.
         let range = match request.number {
             _ if !self.tree[id].is_big() => EVERYTHING,
@@ -81,7 +82,7 @@ impl View {
         if !real.is_absolute() || real.starts_with(&self.store.root) {
             return None;
         }
-        self.tree.real(real).ok().filter(|id| self.tree[*id].filled)
+        self.tree.real(real).ok().filter(|id| self.tree[*id].filled && !self.tree[*id].left_store)
     }
 
     fn reopen_all(&mut self, guest: &mut dyn Guest) -> Result<bool> {

@@ -55,7 +55,7 @@ pub struct Kept {
 
 impl Kept {
     pub fn stored(&self, id: NodeId) -> Option<PathBuf> {
-        self.tree[id].stored.map(|number| self.folder.join(number.to_string()))
+        self.tree[id].stored.map(|number| store::numbered(&self.folder, number))
     }
 }
 
@@ -125,6 +125,7 @@ impl View {
         if self.tree.changed || ending == Ending::Failed {
             self.collect_logs(ending)?;
         }
+        self.note_stranded();
         let history = &mut self.history;
         if history.leads
             && (ending == Ending::Failed || ending == Ending::Passed && !history.has_choice)
@@ -194,15 +195,18 @@ impl View {
         if !std::mem::take(&mut self.history.keeps_current) || !self.tree.changed {
             return Ok(());
         }
+        self.remove_mirrors()?;
         self.history.folders_used += 1;
         let folder = self.store.root.join(format!("kept-{}", self.history.folders_used));
-        fs::rename(&self.store.live, &folder)?;
-        fs::create_dir(&self.store.live)?;
+        self.store.move_live(&folder)?;
         let mut kept =
             Kept { tree: std::mem::take(&mut self.tree), folder, patches: FxHashSet::default() };
         for id in kept.tree.stored.clone() {
             let path = kept.stored(id).expect("it is in the store");
-            if kept.tree[id].is_big() && self.store.reduce_to_patch(&mut kept.tree[id], &path)? {
+            if kept.tree[id].is_big()
+                && !kept.tree[id].left_store
+                && self.store.reduce_to_patch(&mut kept.tree[id], &path)?
+            {
                 kept.patches.insert(id);
             }
         }
@@ -233,7 +237,8 @@ impl View {
 
     /// Ends a search, and gives the real files its changes.
     pub fn commit(&mut self) -> Result<(), Uncommitted> {
-        let kept = self.conclude()?;
+        let mut kept = self.conclude()?;
+        kept.iter_mut().for_each(|kept| kept.tree.rescue_stranded());
         self.history.ledger.lock().carried.clear();
         let mut logs = std::mem::take(&mut self.history.ledger.lock().logs);
         if let Some(Kept { tree, .. }) = &kept.as_ref().filter(|_| !logs.is_empty()) {
@@ -262,8 +267,9 @@ impl View {
         };
         let before = std::mem::replace(&mut self.tree, kept.tree.clone());
         self.tree.working_folder = None;
+        self.tree.exported.extend(&before.exported);
         for (number, id) in kept.tree.stored.iter().enumerate() {
-            let (node, path) = (&kept.tree[*id], self.store.path(number));
+            let (node, path) = (&kept.tree[*id], self.store.make_room(number)?);
             let exists = before.stored.get(number).is_some_and(|old| !before[*old].left_store);
             let from = kept.stored(*id).expect("it is in the store");
             if node.left_store {

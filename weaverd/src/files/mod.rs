@@ -18,8 +18,10 @@ mod sockets;
 mod store;
 mod temporary;
 mod tree;
+mod watches;
 
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
@@ -41,6 +43,7 @@ pub struct View {
     copies: usize,
     caught_up: FxHashMap<i32, usize>,
     history: ledger::History,
+    watches: watches::Watches,
     /// Whether a process has used something real that another job would use too, such as a FIFO.
     pub shares_machine: bool,
 }
@@ -55,6 +58,7 @@ impl View {
             copies: 0,
             caught_up: FxHashMap::default(),
             history: ledger::History::new(ledger),
+            watches: watches::Watches::default(),
             shares_machine: false,
         }
     }
@@ -67,18 +71,20 @@ impl View {
 
     /// Whether a path is one in the store.
     pub fn stores(&self, path: &[u8]) -> bool {
-        self.store.number(path).is_some()
+        let in_mirror = || self.behind_mirror(std::ffi::OsStr::from_bytes(path).as_ref());
+        self.store.number(path).is_some() || in_mirror().is_some()
     }
 
     /// The path that the program knows for one that the kernel gives.
     pub fn path_in_view(&self, path: PathBuf) -> PathBuf {
         let number = self.store.number(path.as_os_str().as_encoded_bytes());
         let id = number.and_then(|number| self.tree.stored.get(number));
-        id.map_or(path, |id| self.tree.path(*id))
+        id.map(|id| self.tree.path(*id)).or_else(|| self.behind_mirror(&path)).unwrap_or(path)
     }
 
     /// Goes back to the real files.
     pub fn reset(&mut self) -> io::Result<()> {
+        self.remove_mirrors()?;
         self.set_aside()?;
         if !self.tree.nodes.is_empty() {
             self.store.clear(&std::mem::take(&mut self.tree))?;

@@ -1,7 +1,7 @@
 //! Making, removing, linking and renaming. Each call checks for errors in the kernel's order.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 
 use libc::*;
@@ -29,20 +29,25 @@ impl View {
         };
         if !folder.known_writable {
             check_access(path, AccessFlags::W_OK | AccessFlags::X_OK)?;
+            let metadata = fs::metadata(path)?;
+            self.tree[id].handed_group = (metadata.mode() & S_ISGID != 0).then(|| metadata.gid());
             self.tree[id].known_writable = true;
         }
-        self.check_unwatched(id)
+        Ok(())
     }
 
-    pub(super) fn check_unwatched(&self, id: NodeId) -> Result<()> {
-        if !self.tree[id].watched {
-            return Ok(());
+    /// Gives a new file the group of its folder, if that is set-group-ID. A new folder becomes so too.
+    pub(super) fn inherit_group(&mut self, folder: NodeId, id: NodeId) {
+        let Some(group) = self.tree[folder].handed_group else { return };
+        let path = self.attributes_path(id);
+        // Only a member may give a file to a group. The commit then leaves it to the real folder.
+        if lchown(&path, None, Some(group)).is_ok() {
+            self.tree[id].attributes_changed = true;
+            if let Some(made) = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_dir) {
+                let _ =
+                    fs::set_permissions(path, fs::Permissions::from_mode(made.mode() | S_ISGID));
+            }
         }
-        let path = self.tree.path(id);
-        Err(Failure::Refused(format!(
-            "inotify on a path that it changes outside TMPDIR ({})",
-            path.display()
-        )))
     }
 
     pub(super) fn check_removable(&mut self, folder: NodeId, id: NodeId) -> Result<()> {
@@ -54,7 +59,7 @@ impl View {
         {
             return fail(EPERM);
         }
-        self.check_unwatched(id)
+        Ok(())
     }
 
     fn check_not_mounted(&self, folder: NodeId, id: NodeId) -> Result<()> {
@@ -84,7 +89,11 @@ impl View {
     ) -> Result<(NodeId, i64)> {
         let place = self.vacant_place(found, kind == S_IFDIR)?;
         self.check_writable(place.0)?;
-        let request = making(guest, &self.store.path(self.tree.stored.len()))?;
+        // A mirror may still have a name that somebody else has removed.
+        self.report_removed(place);
+        let mirrored = self.watches.mirrored(place).filter(|_| kind == S_IFREG);
+        let path = self.next_path()?;
+        let request = making(guest, mirrored.as_ref().unwrap_or(&path))?;
         let result =
             guest.make(request.number, &request.arguments).map_err(|failure| match failure {
                 Failure::Errno(errno @ (ENOSPC | EDQUOT)) => {
@@ -95,6 +104,11 @@ impl View {
         let id = self.tree.add_new(kind, self.tree[place.0].device, now(guest));
         self.tree[id].links = if kind == S_IFDIR { 2 } else { 0 };
         self.tree.replace(place, None, Some(id), now(guest));
+        match mirrored {
+            Some(path) => self.take_from_mirror(id, &path).map_err(Failure::of_store)?,
+            None => self.report_added(place, id),
+        }
+        self.inherit_group(place.0, id);
         Ok((id, result))
     }
 
@@ -165,17 +179,21 @@ impl View {
         }
         self.tree.replace(place, Some(id), None, now(guest));
         self.release(id);
+        self.report_removed(place);
         DONE
     }
 
     /// Notes that a node has lost a name for good.
     pub(super) fn release(&mut self, id: NodeId) {
         let path = self.attributes_path(id);
+        // Its watchers hear of its end when its copy goes.
+        let is_watched = self.watches.has(id) && !self.tree.exported.values().any(|it| *it == id);
         let node = &mut self.tree[id];
         node.used_as_data = true;
         if node.is_folder() {
             node.links = 0;
-        } else if node.links == 0 && node.origin.is_none() {
+            self.end_mirror(id);
+        } else if node.links == 0 && (node.origin.is_none() || is_watched) {
             node.left_store = fs::remove_file(path).is_ok();
         }
     }
@@ -217,6 +235,7 @@ impl View {
         self.tree.replace(place, None, Some(*id), now(guest));
         let node = &mut self.tree[*id];
         (node.place, node.used_as_data) = (first_name.or(node.place.take()), true);
+        self.report_added(place, *id);
         DONE
     }
 
@@ -300,6 +319,7 @@ impl View {
         self.tree.replace(source, Some(id), old.filter(|_| exchanges), now);
         self.tree.replace(destination, old, Some(id), now);
         self.tree[id].used_as_data = true;
+        self.report_moved(id, [Some(source), Some(destination)], old.filter(|_| exchanges));
         if let Some(old) = old.filter(|_| !exchanges) {
             self.release(old);
         }

@@ -104,13 +104,14 @@ impl View {
         };
         if has(O_TMPFILE) && self.tree[id].is_folder() && flags & O_ACCMODE != O_RDONLY {
             self.check_writable(id)?;
-            let path = self.store.path(self.tree.stored.len());
+            let path = self.next_path()?;
             let flags = flags & !O_TMPFILE | O_CREAT;
             let plan = opening(flags).with_path(guest, 1, &path)?.make(guest)?;
             let new =
                 self.tree.add_new(S_IFREG, self.tree[id].device, super::attributes::now(guest));
             self.tree[new].place = Some((id, format!("#{}", self.tree[new].inode).into()));
             self.tree[new].used_as_data = true;
+            self.inherit_group(id, new);
             return Ok(plan);
         }
         if self.tree[id].is_folder() && (writes || has(O_CREAT)) {
@@ -137,11 +138,12 @@ impl View {
         } else if node.origin.is_some() && node.kind == S_IFIFO {
             self.shares_machine = true;
         }
+        let mirrored = self.path_in_mirror(&found, id)?;
         let node = &self.tree[id];
         if !writes && !has(O_CREAT) && !found.diverted && node.stored.is_none() {
             return Ok(Plan::Unchanged);
         }
-        let path = self.reachable(&found, self.contents_path(id));
+        let path = mirrored.unwrap_or_else(|| self.reachable(&found, self.contents_path(id)));
         let request = opening(flags & !O_CREAT).with_path(guest, 1, &path)?;
         Ok(Plan::Becomes(request, Sequel::Nothing))
     }
@@ -173,7 +175,7 @@ impl View {
                 node.written.insert(len..u64::MAX);
                 node.note_modified(super::attributes::now(guest));
                 node.used_as_data = true;
-                self.reachable(&found, path)
+                self.path_in_mirror(&found, id)?.unwrap_or_else(|| self.reachable(&found, path))
             }
         };
         request.with_path(guest, 0, &path)?.make(guest)

@@ -95,6 +95,9 @@ impl View {
         if let Some(id) = self.store.number(bytes).and_then(|number| self.tree.stored.get(number)) {
             return Ok(Target::Node(*id));
         }
+        if let Some(id) = self.opened_in_mirror(link, &path) {
+            return Ok(Target::Node(id));
+        }
         let is_nameless = !path.is_absolute()
             || bytes.ends_with(b" (deleted)")
                 && fs::symlink_metadata(&path).ok().as_ref().map(identity)

@@ -19,6 +19,8 @@ use super::{Failure, Result, View};
 const BIG_BYTES: u64 = 1 << 20;
 /// A smaller file is replaced as a whole at the end, which no crash can leave half done.
 const SMALLEST_PATCHED_BYTES: u64 = 64 << 20;
+/// Files are kept in groups, each a folder, because names cost less to add and find in a small one.
+const GROUP_FILES: usize = 64;
 const CHUNK_BYTES: u64 = 256 << 10;
 pub const EVERYTHING: Range<u64> = 0..u64::MAX;
 
@@ -26,6 +28,8 @@ pub struct Store {
     pub root: PathBuf,
     /// The folder of the current execution's files.
     pub live: PathBuf,
+    /// How many groups have their folder in it.
+    groups: usize,
     /// Unchanged copies of big files.
     spares: FxHashMap<(u64, u64), Origin>,
 }
@@ -36,19 +40,41 @@ impl Node {
     }
 }
 
+/// Where the file of this number is, in a folder of an execution's files.
+pub fn numbered(folder: &Path, number: usize) -> PathBuf {
+    folder.join(format!("{}/{number}", number / GROUP_FILES))
+}
+
 impl Store {
     pub fn new(root: PathBuf) -> Store {
-        Store { live: root.join("live"), root, spares: FxHashMap::default() }
+        Store { live: root.join("live"), root, groups: 0, spares: FxHashMap::default() }
     }
 
     pub fn path(&self, number: usize) -> PathBuf {
-        self.live.join(number.to_string())
+        numbered(&self.live, number)
+    }
+
+    /// The path for a file that is about to be made.
+    pub fn make_room(&mut self, number: usize) -> io::Result<PathBuf> {
+        while self.groups <= number / GROUP_FILES {
+            fs::create_dir(self.live.join(self.groups.to_string()))?;
+            self.groups += 1;
+        }
+        Ok(self.path(number))
+    }
+
+    /// Moves the current files to `folder`.
+    pub fn move_live(&mut self, folder: &Path) -> io::Result<()> {
+        fs::rename(&self.live, folder)?;
+        self.groups = 0;
+        fs::create_dir(&self.live)
     }
 
     /// The number of the file that a link in `/proc` names.
     pub fn number(&self, path: &[u8]) -> Option<usize> {
         let name = path.strip_prefix(self.live.as_os_str().as_bytes())?.strip_prefix(b"/")?;
-        str::from_utf8(name.strip_suffix(b" (deleted)").unwrap_or(name)).ok()?.parse().ok()
+        let name = str::from_utf8(name.strip_suffix(b" (deleted)").unwrap_or(name)).ok()?;
+        name.split_once('/')?.1.parse().ok()
     }
 
     fn spare_path(&self, origin: &Origin) -> PathBuf {
@@ -133,6 +159,11 @@ impl Store {
 }
 
 impl View {
+    /// Where the next file of the store is to be made.
+    pub(super) fn next_path(&mut self) -> Result<PathBuf> {
+        self.store.make_room(self.tree.stored.len()).map_err(Failure::of_store)
+    }
+
     /// Where the kernel finds a node's attributes.
     pub(super) fn attributes_path(&self, id: NodeId) -> PathBuf {
         match (&self.tree[id].stored, &self.tree[id].origin) {
@@ -153,8 +184,10 @@ impl View {
     pub(super) fn stand_in(&mut self, id: NodeId) -> Result<PathBuf> {
         if self.tree[id].stored.is_none() {
             let (real, number) = (self.attributes_path(id), self.tree.stored.len());
-            let path = self.store.path(number);
-            make_like(&real, &path)
+            let path = self.next_path()?;
+            self.placeholder(id)
+                .and_then(|placeholder| fs::hard_link(placeholder, &path).ok())
+                .map_or_else(|| make_like(&real, &path), Ok)
                 .and_then(|()| copy_attributes(&real, &path))
                 .map_err(Failure::of_store)?;
             self.tree.stored.push(id);
@@ -175,10 +208,15 @@ impl View {
             let real = File::open(&origin.path).map_err(|_| {
                 Failure::Refused(format!("a change to the unreadable {}", origin.path.display()))
             })?;
-            let copied = self.store.copy(origin, &real).and_then(|copy| {
-                copy_attributes(&path, &copy)?;
-                fs::rename(copy, &path)
-            });
+            // A mirror's link must go on leading to the same inode.
+            let copied = if self.watches.has_mirrors() && fs::metadata(&path)?.nlink() > 1 {
+                open_own(&path).and_then(|copy| copy_contents(&real, &copy))
+            } else {
+                self.store.copy(origin, &real).and_then(|copy| {
+                    copy_attributes(&path, &copy)?;
+                    fs::rename(copy, &path)
+                })
+            };
             copied.map_err(Failure::of_store)?;
         }
         node.filled = true;

@@ -7,12 +7,15 @@ use std::path::Path;
 
 use libc::*;
 use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 
 use super::attributes::now;
 use super::calls::CURRENT;
+use super::commit::old_names;
 use super::resolve::{Found, Target};
 use super::store::{EVERYTHING, copy_attributes};
-use super::tree::{NodeId, Time};
+use super::tree::{NodeId, Time, Tree};
 use super::{Failure, Guest, Result, View, fail};
 
 fn hard_link(from: &Found, to: &Path) -> Result<()> {
@@ -47,8 +50,8 @@ impl View {
                 let place = self.vacant_place(to, false)?;
                 self.check_same_device(to, from)?;
                 self.check_writable(place.0)?;
-                hard_link(from, &self.store.path(self.tree.stored.len()))?;
-                self.adopt(place, now).map(drop)
+                hard_link(from, &self.next_path()?)?;
+                self.adopt(place, now).map(|id| self.report_added(place, id))
             }
         }
     }
@@ -87,6 +90,7 @@ impl View {
                 remove(&path)?;
                 self.export(*id, &path, now)?;
                 self.tree.replace(place, Some(*id), None, now);
+                self.report_moved(*id, [Some(place), None], None);
                 self.release(*id);
                 Ok(())
             }
@@ -104,41 +108,61 @@ impl View {
                         _ => self.check_removable(place.0, old)?,
                     }
                 }
-                fs::rename(from.direct_path(), self.store.path(self.tree.stored.len()))?;
+                fs::rename(from.direct_path(), self.next_path()?)?;
                 if let Some(old) = to.node() {
                     self.tree.replace(place, Some(old), None, now);
                     self.release(old);
                 }
-                self.adopt(place, now).map(drop)
+                self.adopt(place, now).map(|id| self.report_moved(id, [None, Some(place)], None))
             }
         }
     }
 
     /// Gives a name to the file that has just been put in the store, and takes in what it holds.
-    fn adopt(&mut self, place: (NodeId, &OsStr), now: Time) -> Result<()> {
-        let path = self.store.path(self.tree.stored.len());
+    fn adopt(&mut self, place: (NodeId, &OsStr), now: Time) -> Result<NodeId> {
+        let path = self.next_path()?;
         let metadata = fs::symlink_metadata(&path).map_err(Failure::of_store)?;
-        let id = self.tree.add_new(metadata.mode() & S_IFMT, self.tree[place.0].device, now);
+        let returning = self.tree.exported.get(&metadata.ino()).copied();
+        let id = match returning.filter(|id| self.links_to_copy(*id, metadata.ino()).is_some()) {
+            Some(id) => fs::remove_file(&path).map(|()| id).map_err(Failure::of_store)?,
+            None => {
+                let kind = metadata.mode() & S_IFMT;
+                let id = self.tree.add_new(kind, self.tree[place.0].device, now);
+                self.tree[id].inode = metadata.ino();
+                id
+            }
+        };
         self.tree.replace(place, None, Some(id), now);
         let node = &mut self.tree[id];
-        (node.inode, node.used_as_data) = (metadata.ino(), true);
-        node.times[1] = Some([metadata.mtime(), metadata.mtime_nsec()]);
+        node.used_as_data = true;
         if metadata.is_dir() {
             node.links = 2;
             let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
             for entry in entries.map_err(Failure::of_store)? {
-                fs::rename(entry.path(), self.store.path(self.tree.stored.len()))
-                    .map_err(Failure::of_store)?;
+                fs::rename(entry.path(), self.next_path()?).map_err(Failure::of_store)?;
                 self.adopt((id, &entry.file_name()), now)?;
             }
         }
-        Ok(())
+        let (node, modified) = (&mut self.tree[id], [metadata.mtime(), metadata.mtime_nsec()]);
+        if node.modified() != modified {
+            (node.times[1], node.times_chosen[1]) = (Some(modified), true);
+        }
+        Ok(id)
     }
 
     /// Makes `path` a link to a node's private copy, or moves what a folder holds there.
     fn export(&mut self, id: NodeId, path: &Path, now: Time) -> Result<()> {
+        let [seconds, nanos] = self.tree[id].modified();
+        let keep_time = || {
+            let (time, flags) = (TimeSpec::new(seconds, nanos), UtimensatFlags::NoFollowSymlink);
+            utimensat(AT_FDCWD, path, &TimeSpec::UTIME_OMIT, &time, flags)
+        };
         if !self.tree[id].is_folder() {
             fs::hard_link(self.fill(id, false)?, path)?;
+            // The copy has the true time of a file that may have been written through another name.
+            if self.tree.exported.insert(fs::symlink_metadata(path)?.ino(), id).is_none() {
+                keep_time()?;
+            }
             // Writes through the new name are not seen.
             self.tree[id].written.insert(EVERYTHING);
             self.tree[id].attributes_changed = true;
@@ -151,6 +175,49 @@ impl View {
             self.tree.replace((id, &name), Some(child), None, now);
             self.release(child);
         }
+        keep_time()?;
         copy_attributes(&self.attributes_path(id), path).map_err(Failure::of_store)
+    }
+
+    /// Notes the real files that would be lost with the temporary folder.
+    pub(super) fn note_stranded(&mut self) {
+        for (inode, id) in self.tree.exported.clone() {
+            // What an earlier search stranded has another copy by now, and stays stranded.
+            let Some(links) = self.links_to_copy(id, inode) else { continue };
+            let node = &mut self.tree[id];
+            node.stranded = links > 1 && node.links == 0 && node.origin.is_some();
+        }
+    }
+
+    /// How many names a node's copy has, if it is still that inode.
+    fn links_to_copy(&self, id: NodeId, inode: u64) -> Option<u64> {
+        let copy = self.attributes_path(id).symlink_metadata().ok()?;
+        (copy.ino() == inode).then(|| copy.nlink())
+    }
+}
+
+impl Tree {
+    /// Gives a name to each stranded file, since a native run would have left it where it can be found.
+    pub(super) fn rescue_stranded(&mut self) {
+        for id in self.ids() {
+            if self[id].stranded && self[id].links == 0 {
+                self.bring_back(id);
+            }
+        }
+    }
+
+    /// Puts a nameless node back in its folder. The outermost one returns as `NAME.weaver-old-N`.
+    fn bring_back(&mut self, id: NodeId) {
+        let Some((folder, name)) = self[id].place.clone() else { return };
+        if self[folder].links == 0 {
+            self.bring_back(folder);
+        }
+        let is_inner = self[folder].stranded;
+        self[id].stranded = true;
+        let mut names = is_inner.then(|| name.clone()).into_iter().chain(old_names(&name));
+        let free = names.find(|name| !matches!(self.child(folder, name), Ok(Some(_))));
+        self[id].links = if self[id].is_folder() { 2 } else { 0 };
+        let now = self[id].times[2].unwrap_or_default();
+        self.replace((folder, &free.expect("some name is free")), None, Some(id), now);
     }
 }

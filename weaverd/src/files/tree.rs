@@ -70,6 +70,8 @@ pub struct Node {
     pub attributes_changed: bool,
     /// Whether a folder has been found writable since they last did.
     pub known_writable: bool,
+    /// The group that such a folder gives new files, if it is set-group-ID.
+    pub handed_group: Option<u32>,
     /// The times of its last access, modification and change, where they are not the real ones.
     pub times: [Option<Time>; 3],
     /// Whether the program chose the first two, rather than the clock.
@@ -81,7 +83,8 @@ pub struct Node {
     pub logged: u64,
     /// The address that a socket was bound with.
     pub address: Vec<u8>,
-    pub watched: bool,
+    /// Whether it is a real file whose only names are in the temporary folder, or a folder that held one.
+    pub stranded: bool,
     /// Whether a process has a mapping through which it can write.
     pub mapped: bool,
     pub entries: FxHashMap<OsString, Entry>,
@@ -101,6 +104,12 @@ impl Node {
         self.appended && !self.used_as_data && self.is_file()
     }
 
+    /// The time of its last modification.
+    pub fn modified(&self) -> Time {
+        let real = self.origin.as_ref().map(|it| [it.metadata.mtime(), it.metadata.mtime_nsec()]);
+        self.times[1].or(real).unwrap_or_default()
+    }
+
     pub fn note_modified(&mut self, now: Time) {
         (self.times[1], self.times[2], self.times_chosen[1]) = (Some(now), Some(now), false);
     }
@@ -113,6 +122,8 @@ pub struct Tree {
     pub stored: Vec<NodeId>,
     real_folders: FxHashMap<OsString, NodeId>,
     real_files: FxHashMap<(u64, u64), NodeId>,
+    /// The nodes that have been given a name in the temporary folder, by the inode of their copy.
+    pub exported: FxHashMap<u64, NodeId>,
     /// The working folder of the process that last used its own, until any process changes one.
     pub working_folder: Option<(i32, NodeId)>,
     /// Whether anything differs from the real files.

@@ -18,6 +18,7 @@ use nix::unistd::{AccessFlags, getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::overwrite::Edit;
+pub use self::overwrite::old_names;
 use super::ledger::Kept;
 use super::store::{check_access, open_own};
 use super::tree::{Entry, NodeId, Tree};

@@ -1,5 +1,6 @@
 //! Gives a real file new contents without replacing it, as its other names and its size may demand.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::files::store::{copy_contents, copy_range, differences};
+use crate::files::store::{copy_contents, copy_range, differences, open_own};
 use crate::files::tree::{Node, Origin};
 
 /// How a private copy differs from its real file.
@@ -37,7 +38,7 @@ impl Edit {
     /// Saves in `backup` what the edit will destroy: the whole file, or else only those bytes, each
     /// at its own offset.
     pub fn save(&self, real: &Path, backup: &File, whole: bool) -> io::Result<()> {
-        let real = File::open(real)?;
+        let real = File::open(real).or_else(|_| open_own(real))?;
         if whole {
             copy_contents(&real, backup)?;
         } else {
@@ -85,15 +86,20 @@ impl Edit {
     }
 }
 
-/// A free name beside `path`, for what was there before.
-pub fn name_for_old(path: &Path) -> PathBuf {
+/// The names that may be given to what was called `name` before.
+pub fn old_names(name: &OsStr) -> impl Iterator<Item = OsString> {
     use std::os::unix::ffi::{OsStrExt, OsStringExt};
     const LONGEST_STEM: usize = 230;
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    let numbered = |number: usize| {
-        let suffix = format!(".weaver-old-{number}");
-        let name = [&name[..name.len().min(LONGEST_STEM)], suffix.as_bytes()].concat();
-        path.with_file_name(std::ffi::OsString::from_vec(name))
-    };
-    (1..).map(numbered).find(|path| path.symlink_metadata().is_err()).expect("some name is free")
+    let stem = &name.as_bytes()[..name.len().min(LONGEST_STEM)];
+    (1_usize..).map(move |number| {
+        OsString::from_vec([stem, format!(".weaver-old-{number}").as_bytes()].concat())
+    })
+}
+
+/// A free name beside `path`, for what was there before.
+pub fn name_for_old(path: &Path) -> PathBuf {
+    old_names(path.file_name().unwrap_or_default())
+        .map(|name| path.with_file_name(name))
+        .find(|path| path.symlink_metadata().is_err())
+        .expect("some name is free")
 }
