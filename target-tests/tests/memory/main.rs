@@ -134,6 +134,10 @@ fn optimised_code_is_taken_to_be_strong_and_that_is_a_gap() {
         &program.explore(100, &["buggy", "message"]).record()["gaps"].to_string(),
         "orderings",
     );
+    assert_holds(
+        &program.explore(100, &["buggy", "weak-exchange"]).record()["gaps"].to_string(),
+        "spuriously",
+    );
 }
 
 #[test]
@@ -147,7 +151,7 @@ fn suppressions_excuse_only_what_they_name() {
     for text in [
         "race:orderings::spinlock",
         "race_top:Plain*::set$",
-        "# Known\r\nrace:TOTAL\r\n",
+        "# Known\r\nrace:^TOTAL$\r\n",
         "race:orderings.rs",
     ] {
         with(text).assert_verdict("pass");
@@ -176,4 +180,15 @@ fn in_c_only_what_is_certainly_plain_races() {
         let optimised = Program::build(compiler, "memory/counter.c", &["-pthread", "-O2"]);
         optimised.explore(100, &["fixed"]).assert_verdict("pass");
     }
+}
+
+#[test]
+fn orderings_are_not_trusted_beside_a_fence_that_leaves_no_trace() {
+    let ran = Program::build("g++", "memory/builtin_fence.cpp", &["-pthread"]).explore(50, &[]);
+    assert_eq!(ran.assert_verdict("pass").record()["complete"], false, "{ran}");
+}
+
+#[test]
+fn the_kernel_races_on_its_buffers() {
+    pair(&Program::c("memory/buffer"), "", "data-race");
 }

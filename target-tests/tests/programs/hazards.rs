@@ -95,7 +95,7 @@ fn an_unsupported_futex_operation_is_named_with_its_line() {
 fn random_bytes_follow_the_seed_and_replay() {
     let program = Program::c("hazards/seeded_random");
     let drawn = |ran: &support::Ran| {
-        let (_, rest) = ran.assert_verdict("exit").output.split_once("drew ").unwrap();
+        let (_, rest) = ran.assert_verdict("exit").output.split_once("│ drew ").unwrap();
         rest.lines().next().unwrap().to_owned()
     };
     let [first, other] =

@@ -24,6 +24,7 @@ fn request(rng: &mut Rng) -> SearchRequest {
         stage: Stage::Hunt,
         executions: rng.u64(..),
         suspend: true,
+        scenario: vec![vec![calls.clone()], Vec::new()],
         calls,
         source,
         caller,

@@ -211,6 +211,8 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
         in_comment = part.contains("//");
         code
     });
-    let words = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()))
+    // A word that follows a quote or a backslash is part of a character.
+    let is_part = |c: char| c.is_alphanumeric() || matches!(c, '_' | '\'' | '\\');
+    let words = code.flat_map(move |code| code.split(move |c| !is_part(c)));
+    words.filter(|word| word.starts_with(|c: char| c.is_alphabetic() || c == '_'))
 }

@@ -2,12 +2,16 @@
 //!
 //! They are always inlined, and each keeps its `memory_order` parameters in the caller's frame.
 
+use std::collections::BTreeSet;
+
 use gimli::{AttributeValue, Operation};
 
 use super::accesses::is_unoptimised;
-use super::{DebugFile, Die};
+use super::names::is_runtime_source;
+use super::positions::line_table;
+use super::{CompileUnit, DebugFile, Die};
 use crate::address::FileAddress;
-use crate::semantics::atomics::{AtomicFunction, CPP_HEADER, cpp_function};
+use crate::semantics::atomics::{AtomicFunction, CPP_HEADER, cpp_function, has_traceless_fence};
 
 /// From `rbp` to the canonical frame address: the saved `rbp` and the return address.
 const FRAME_LINK_BYTES: i64 = 16;
@@ -21,10 +25,33 @@ pub struct CppAtomic {
 }
 
 impl DebugFile {
+    /// Whether the program's own C or C++ may have a fence that leaves no trace even unoptimised.
+    fn may_hide_fences(&'static self) -> bool {
+        let hides = |unit: &'static CompileUnit| {
+            let count = unit.lines().and_then(|lines| {
+                Some(lines.unit.line_program.as_ref()?.header().file_names().len())
+            });
+            let files =
+                (0..=count.unwrap_or(0) as u64).filter_map(|index| line_table::path(unit, index));
+            let own = files.filter(|file| {
+                !is_runtime_source(file) && file.extension().is_some_and(|it| it != "rs")
+            });
+            own.collect::<BTreeSet<_>>().iter().any(|file| {
+                let text =
+                    std::fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                text.map_or(true, |text| {
+                    has_traceless_fence(&text, file.extension() == Some("c".as_ref()))
+                })
+            })
+        };
+        *self.may_hide_fences.get_or_init(|| self.units().iter().any(hides))
+    }
+
     /// The `std::atomic` operation whose own body holds `address`.
     pub fn cpp_atomic(&'static self, address: FileAddress) -> Option<CppAtomic> {
         self.source_file(address, |file| file.ends_with(CPP_HEADER).then_some(()))?;
-        let real = self.function_at(address).filter(|real| is_unoptimised(real.owner()))?;
+        let shows_orderings = |real: &Die| is_unoptimised(real.owner()) && !self.may_hide_fences();
+        let real = self.function_at(address).filter(shows_orderings)?;
         let scopes = std::iter::successors(Some(real.clone()), |scope| {
             scope.children().find(|inner| inner.covers(address))
         });

@@ -41,6 +41,7 @@ pub struct DebugFile {
     pub(super) symbols: OnceLock<Vec<Symbol>>,
     pub(super) statics: OnceLock<Vec<(FileAddress, Type)>>,
     pub(super) unwind_tables: OnceLock<Option<UnwindTables>>,
+    pub(super) may_hide_fences: OnceLock<bool>,
     pub(super) units: OnceLock<Vec<CompileUnit>>,
     pub(super) context: OnceLock<Option<Mutex<addr2line::Context<Reader>>>>,
 }
@@ -66,6 +67,7 @@ impl DebugFile {
             symbols: OnceLock::new(),
             statics: OnceLock::new(),
             unwind_tables: OnceLock::new(),
+            may_hide_fences: OnceLock::new(),
             units: OnceLock::new(),
             context: OnceLock::new(),
         }));

@@ -85,7 +85,7 @@ impl Frame {
     }
 }
 
-fn is_runtime_source(file: &Path) -> bool {
+pub(super) fn is_runtime_source(file: &Path) -> bool {
     let file = file.to_string_lossy();
     ["/rustc/", "/rust/deps/", "/usr/include/", "library/"].iter().any(|at| file.starts_with(at))
         || ["/rustlib/src/rust/", "/include/c++/"].iter().any(|part| file.contains(part))

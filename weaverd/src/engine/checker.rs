@@ -106,6 +106,8 @@ pub struct Checker {
     pub is_active: bool,
     pub offers_weak: bool,
     offers_failures: bool,
+    /// Whether the program has made an exchange that may be a weak one.
+    pub has_unknown_exchange: bool,
     pub pending: Option<Pending>,
     /// How many atomic operations each thread has made.
     operations: Vec<u32>,
@@ -123,7 +125,7 @@ impl Checker {
             (rules.has(Check::WeakMemory), rules.has(Check::Spurious));
         self.is_active = logs_everything
             && (self.offers_weak || self.offers_failures || rules.has(Check::Races));
-        self.pending = None;
+        (self.pending, self.has_unknown_exchange) = (None, false);
         self.operations.clear();
         self.storage.clear();
         self.model.start();
@@ -203,7 +205,8 @@ impl Checker {
             writes: step.writes(),
             nature,
         };
-        if let Some((function, compares)) = site.atomic {
+        if let Some(function) = site.atomic {
+            let compares = site.compares;
             let is_locked = site.kind == SiteKind::Atomic;
             self.pending = Some(Pending {
                 access,
@@ -217,6 +220,7 @@ impl Checker {
         }
         if kind == StepKind::Atomic {
             access.nature = nature.or_else(|| Some(self.natures.of(modules, pc, Question::Locked)));
+            self.has_unknown_exchange |= site.compares && access.nature == Some(Nature::Uncertain);
         }
         let only_counts = kind == StepKind::Atomic && !self.natures.acquires(modules, pc, !is_step);
         let classify = &mut self.natures.classifier(modules);
@@ -230,6 +234,13 @@ impl Checker {
             StepKind::Free => self.model.free(access, classify),
             StepKind::Syscall => self.model.pass_through_kernel(thread),
             _ => {}
+        }
+    }
+
+    /// Takes in an access that the kernel made for a thread.
+    pub fn buffer(&mut self, access: Access, modules: &[Loaded]) {
+        if self.is_active {
+            self.model.access(access, &mut self.natures.classifier(modules));
         }
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Error, Execution, Machine, Outcome, Result, Subject};
 use crate::debuginfo::{Frame, demangle};
-use crate::memory_model::{Access, DataRace, Half, Ordering};
-use crate::schedule::{Check, ThreadId};
+use crate::memory_model::{Access, DataRace, Half, Nature, Ordering};
+use crate::schedule::{Check, Step, StepKind, ThreadId};
 use crate::semantics::atomics::intends_races;
 use crate::semantics::suppressions::Suppressions;
 
@@ -14,6 +14,21 @@ impl Machine {
     pub(super) fn pass_through_kernel(&mut self, thread: ThreadId) {
         if self.recorder.checker.is_active {
             self.recorder.checker.model.pass_through_kernel(thread);
+        }
+    }
+
+    /// Checks for races the memory that the system call at `step` has read or written.
+    pub(super) fn check_buffers(&mut self, step: u32, buffers: &[(u64, u64, bool)]) {
+        let Step { pc, callers, thread, kind, .. } = self.recorder.trace.steps[step as usize];
+        for &(address, size, writes) in buffers {
+            let (address, size) = (self.state.world.global_address(address), size as u32);
+            let nature = Some(Nature::Plain);
+            let access = Access { address, pc, size, callers, step, thread, writes, nature };
+            self.recorder.checker.buffer(access, &self.state.loaded);
+        }
+        // Whoever gets the data may use the buffer next.
+        if kind == StepKind::Syscall {
+            self.pass_through_kernel(thread);
         }
     }
 
@@ -32,7 +47,8 @@ impl Machine {
 impl Subject {
     /// Makes an execution that passed with a race into a failure.
     pub(super) fn judge_races(&mut self, mut execution: Execution) -> Result<Execution> {
-        let model = &mut self.machine.recorder.checker.model;
+        let checker = &mut self.machine.recorder.checker;
+        let model = &checker.model;
         let rules = &execution.schedule.rules;
         if rules.has(Check::Races) || rules.has(Check::WeakMemory) {
             execution.trace.gaps.extend(model.gaps.iter().map(|gap| (*gap).into()));
@@ -40,6 +56,11 @@ impl Subject {
                 "optimised or C code does not show its atomics' orderings, so the strongest were assumed".into(),
             ));
         }
+        if std::mem::take(&mut checker.has_unknown_exchange) && rules.has(Check::Spurious) {
+            let gap = "optimised or C code does not show which exchanges may fail spuriously";
+            execution.trace.gaps.insert(gap.into());
+        }
+        let model = &mut checker.model;
         if model.races.is_empty() || execution.outcome != Outcome::Pass || !rules.has(Check::Races)
         {
             return Ok(execution);
@@ -118,6 +139,10 @@ fn excuse(
     let variable =
         machine.target().locate(access.address).and_then(|(file, at)| file.symbol_at(at));
     let is_excused = stack.iter().enumerate().any(is_named)
-        || variable.is_some_and(|symbol| suppressions.excuse(&demangle(symbol.mangled), false));
+        || variable.map(|symbol| demangle(symbol.mangled)).is_some_and(|path| {
+            [&path, path.rsplit("::").next().unwrap_or_default()]
+                .iter()
+                .any(|name| suppressions.excuse(name, false))
+        });
     is_excused.then_some(Some(access.callers))
 }

@@ -7,7 +7,7 @@ use super::wording::{at, thread_names};
 use crate::engine::{Execution, Outcome, Result, Subject};
 use crate::memory_model::{Access, DataRace, Effect, Half, Ordering, Weakness};
 use crate::report::{Finding, Stack, list};
-use crate::schedule::{Remark, Schedule};
+use crate::schedule::{ChoiceKind, Remark, Schedule};
 
 /// The calls at some accesses of an execution, by step.
 fn calls_at(
@@ -145,7 +145,10 @@ pub fn describe(subject: &mut Subject, execution: &Execution, finding: &mut Find
             finding.cause_location = location(&weakness.access);
             format!("The edge is missing because {complaints}; with {needs} this execution has no such race.")
         }
-        None => "No stronger ordering would help. Guard both with one lock, or make them atomic.".into(),
+None if execution.schedule.choices.iter().any(|choice| choice.kind == ChoiceKind::WeakMemory) => {
+                "Acquire and Release would not order them. It follows from a weak outcome, which SeqCst forbids.".into()
+            }
+            None => "No stronger ordering would help. Guard both with one lock, or make them atomic.".into(),
     });
     Ok(())
 }

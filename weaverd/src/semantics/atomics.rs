@@ -118,6 +118,14 @@ pub fn cpp_function(name: &str) -> Option<AtomicFunction> {
     })
 }
 
+/// Whether a source file has a fence, other than `std::atomic_thread_fence`, that may compile to
+/// nothing: a builtin, C's macro, or a barrier in assembly.
+pub fn has_traceless_fence(source: &str, is_c: bool) -> bool {
+    source.contains("_atomic_thread_fence")
+        || source.contains("\"memory\"")
+        || is_c && source.contains("atomic_thread_fence")
+}
+
 /// The ordering that has this number: one of Rust's, and then one of C++'s.
 pub fn ordering(number: u8) -> Option<Ordering> {
     use Ordering::*;

@@ -195,7 +195,8 @@ impl Translator {
         let step = self.new_site(pc, kind, OWN_STAGE);
         let site = &mut self.sites[step as usize];
         (site.size, site.adds) = (size as u16, instruction.mnemonic() == Mnemonic::Xadd);
-        site.atomic = Some((function, instruction.mnemonic() == Mnemonic::Cmpxchg));
+        (site.atomic, site.compares) =
+            (Some(function), instruction.mnemonic() == Mnemonic::Cmpxchg);
         self.code.spill_rcx();
         self.code.address_to_rcx(operand, false);
         self.code.call(self.code.routines.access, with_flags(step, ALWAYS));

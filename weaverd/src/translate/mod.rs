@@ -97,8 +97,10 @@ pub struct Site {
     pub adds: bool,
     /// Whether it is in the C runtime.
     pub quiet: bool,
-    /// The atomic function whose access it is, if a note may follow, and whether it compares first.
-    pub atomic: Option<(AtomicFunction, bool)>,
+    /// The atomic function whose access it is, if a note may follow.
+    pub atomic: Option<AtomicFunction>,
+    /// Whether it is a compare-and-exchange.
+    pub compares: bool,
     /// See [`Step::bulk`](crate::schedule::Step::bulk).
     pub is_bulk: bool,
     /// Tells apart the steps of one instruction.
@@ -490,6 +492,7 @@ impl Translator {
             adds: false,
             quiet: false,
             atomic: None,
+            compares: false,
             is_bulk: false,
             stage,
             code,

@@ -36,6 +36,7 @@ pub struct Access {
     /// The register that says how many times it repeats.
     pub count: Option<Register>,
     pub adds: bool,
+    pub compares: bool,
     pub quiet: bool,
     pub is_bulk: bool,
 }
@@ -50,6 +51,7 @@ impl Access {
             size,
             count: None,
             adds: false,
+            compares: false,
             quiet: false,
             is_bulk,
         }
@@ -197,6 +199,10 @@ impl Translator {
             use Mnemonic::{Add, Dec, Inc, Sub, Xadd};
             let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
             *slot = Some(Access {
+                compares: matches!(
+                    instruction.mnemonic(),
+                    Mnemonic::Cmpxchg | Mnemonic::Cmpxchg8b | Mnemonic::Cmpxchg16b
+                ),
                 adds: atomic && matches!(instruction.mnemonic(), Xadd | Add | Sub | Inc | Dec),
                 count: (is_string && repeats).then_some(Register::RCX),
                 quiet,
@@ -262,7 +268,7 @@ impl Translator {
         let site = &mut self.sites[number as usize];
         (site.size, site.repeated, site.quiet) =
             (access.size, access.count.is_some(), access.quiet);
-        (site.adds, site.is_bulk) = (access.adds, access.is_bulk);
+        (site.adds, site.compares, site.is_bulk) = (access.adds, access.compares, access.is_bulk);
         number
     }
 

@@ -40,7 +40,12 @@ impl Machine {
             |it: &&Pointer| call.arguments[it.argument] != 0 && (result >= 0 || !it.writes);
         let mut spans = self.mapped_spans(call);
         for pointer in pointers.unwrap_or_default().iter().filter(is_used) {
-            spans.extend(self.spans(call, pointer, result.max(0) as u64));
+            let touched = self.spans(call, pointer, result.max(0) as u64);
+            // Of the other kinds of buffer, the kernel may use only a part.
+            if matches!(pointer.length, Length::Returned { .. } | Length::Vectors) {
+                self.check_buffers(step, &touched);
+            }
+            spans.extend(touched);
         }
         for (address, size, writes) in spans.into_iter().filter(|(_, size, _)| *size > 0) {
             let address = self.state.world.global_address(address);
