@@ -71,6 +71,19 @@ fn buffers_of_system_calls_and_second_mappings_are_seen() {
 }
 
 #[test]
+fn calls_about_the_calling_thread_are_steps() {
+    let program = c("own_settings", &[]);
+    for case in ["mask", "stack", "cpus", "robust_list", "random", "name_buffer"] {
+        assert_pair(&program, case, "exit");
+    }
+    for case in ["affinity", "name", "mapping"] {
+        assert_pair(&program, case, "exit");
+    }
+    assert_pair(&program, "block", "signal");
+    assert_eq!(assert_proved(&program, &["apart"]), 1);
+}
+
+#[test]
 fn a_programs_own_names_trigger_no_rule() {
     for flags in [&[][..], &["-static"]] {
         let program = c("names", flags);

@@ -46,5 +46,7 @@ fn optimised_threads() {
 
 #[test]
 fn a_global_allocator_that_std_calls_unseen_is_a_gap() {
-    assert_gap(&build(&["--cfg=own_allocator"]), "joins", "global allocator");
+    let program = build(&["--cfg=own_allocator"]);
+    assert_gap(&program, "joins", "global allocator");
+    assert_gap(&program, "joins", "freed memory");
 }

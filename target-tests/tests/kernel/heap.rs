@@ -48,6 +48,23 @@ fn an_address_that_is_reused_shows_aba() {
 }
 
 #[test]
+fn a_block_that_another_thread_freed_is_reused() {
+    let program = program("aba_across");
+    for how in ["publish", "compare"] {
+        assert_pair(&program, "exit", &[how]).assert_says("another thread has just freed");
+        program.explore(2000, &["buggy", how]).assert_verdict("exit");
+    }
+}
+
+#[test]
+fn a_system_call_that_uses_a_freed_buffer_is_caught() {
+    let program = program("freed_buffer");
+    for call in ["read", "writev"] {
+        assert_pair(&program, "use-after-free", &[call]);
+    }
+}
+
+#[test]
 fn reuse_is_not_tried_where_no_pointer_is_shared() {
     let ran = explore_sequential(&program("scratch_blocks"), 100, &[]);
     assert_eq!(ran.assert_verdict("pass").record()["complete"], true, "{ran}");

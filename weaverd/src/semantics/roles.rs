@@ -45,7 +45,6 @@ pub enum Entry {
 /// Accesses that are not seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blind {
-    Allocator,
     StringRoutine,
     Instruction,
     ParkToken,
@@ -55,7 +54,6 @@ impl Blind {
     /// The gap, as a user reads it.
     pub fn gap(self) -> &'static str {
         match self {
-            Blind::Allocator => "std calls the program's global allocator unseen as threads start",
             Blind::StringRoutine => "the program calls a string routine that Weaver does not know",
             Blind::Instruction => "an instruction's memory operand could not be followed",
             Blind::ParkToken => {
@@ -172,7 +170,7 @@ type Section = (u64, Range<usize>);
 /// The functions of one ELF file, by file address.
 pub struct Roles {
     library: Library,
-    build: Build,
+    pub build: Build,
     /// Ordered by address.
     symbols: Vec<Symbol>,
     /// `.eh_frame_hdr` and `.eh_frame`, which bound the functions that have no symbol.

@@ -5,7 +5,7 @@
 //! code, such as the destructor of a thread's result, never is.
 
 use super::names::{demangled, dropped_type, is_in_std, without_generics};
-use super::roles::{Blind, Entry, Role};
+use super::roles::{Entry, Role};
 
 /// What is known of a Rust program as a whole.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +46,7 @@ const PARK: Role = Role::Entry(&[Entry::Park, Entry::Wait(0)]);
 
 const RULES: &[Rule] = &[
     Rule { ends: &["::spawn_unchecked", "::spawn_unchecked_"], role: |_| MUTED },
-    Rule { ends: &["::unix::Thread::new", "::thread::Thread::new"], role: native_spawn },
+    Rule { ends: &["::unix::Thread::new", "::thread::Thread::new"], role: |_| MUTED },
     Rule { ends: &["::run_spawn_hooks"], role: |_| MUTED },
     Rule { ends: &["::ChildSpawnHooks::run"], role: |_| MUTED },
     Rule { ends: &["::make_handler"], role: |_| MUTED },
@@ -61,11 +61,6 @@ const RULES: &[Rule] = &[
     Rule { ends: &["::functions::park", "::thread::park"], role: |_| PARK },
     Rule { ends: &["::functions::park_timeout", "::thread::park_timeout"], role: |_| PARK },
 ];
-
-fn native_spawn(build: Build) -> Role {
-    const UNSEEN_ALLOCATOR: Role = Role::Entry(&[Entry::Unseen(Blind::Allocator), Entry::Mute]);
-    if build.has_own_allocator { UNSEEN_ALLOCATOR } else { MUTED }
-}
 
 fn thread_cleanup(build: Build) -> Role {
     if build.libc_runs_destructors { MUTED } else { Role::None }

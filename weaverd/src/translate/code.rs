@@ -395,6 +395,12 @@ impl Assembler {
         self.count_down(field!(pace.until_choice), site);
     }
 
+    /// Sets `rax` to 1 if the running thread's allocations are steps, and else to 0.
+    pub fn count_allocation_steps(&mut self) {
+        // movzx eax, byte [..]
+        self.with_u32(&[0x0f, 0xb6, 0x04, 0x25], field!(pace.takes_others_blocks));
+    }
+
     pub fn forget_orderings(&mut self) {
         self.with_u32(&[0x66, 0xc7, 0x04, 0x25], field!(pace.orderings)); // mov word [..], 0
         self.raw(&[0, 0]);

@@ -1,6 +1,6 @@
 //! The translation of one instruction: its steps, and then its effect.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 use super::code::{CALL, JMP, JMP_SHORT};
 use super::functions::Function;
@@ -10,7 +10,7 @@ use crate::process::agent::routine;
 use crate::process::{Loaded, Process};
 use crate::semantics::roles::{Body, Library, Role};
 use crate::sys::abi::flag;
-use crate::sys::abi::layout::{AGENT, AGENT_END};
+use crate::sys::abi::layout::{AGENT, AGENT_END, FREE_LISTS};
 
 impl Translator {
     /// Translates `instruction`, and says whether control can fall through it.
@@ -149,13 +149,20 @@ impl Translator {
         start
     }
 
-    /// The agent's allocator runs untranslated, so it is one indivisible step at most.
+    /// The agent's allocator runs untranslated, so its work is indivisible.
     fn emit_allocator_call(&mut self, pc: u64, function: u64) {
         let call = |code: &mut super::code::Assembler, function| {
             code.raw(&[0x57]); // push rdi, which aligns the stack
             code.branch(CALL, function);
             code.raw(&[0x5f]); // pop rdi
         };
+        if function != routine("free") {
+            self.code.count_allocation_steps();
+            let lists = MemoryOperand::with_displ(FREE_LISTS, 8);
+            let write = Access::new(SiteKind::Write, lists, 1);
+            let write = Access { count: Some(Register::RAX), quiet: true, ..write };
+            self.emit_access(pc, OWN_STAGE - 1, &write);
+        }
         if function == routine("free") || function == routine("realloc") {
             let start = self.code.here();
             call(&mut self.code, routine("freed_size"));

@@ -171,6 +171,7 @@ impl Machine {
         attributes.idle = idle;
         if !std::mem::replace(&mut attributes.searched, searched) && searched {
             self.choose_address_reuse(id);
+            self.note_global_allocator();
         }
         let is_set_up = !self.state.translated && self.state.phase != Phase::Searching;
         let world = &mut self.state.world;

@@ -26,6 +26,8 @@ pub const DIRTY_LIST: u64 = SHARED + 0x20_0000;
 pub const NO_SIGNALS: u64 = DIRTY_LIST - 8;
 /// Two words: the start and end of the heap range in which freed blocks were made inaccessible.
 pub const SEALED_HEAP: u64 = NO_SIGNALS - 16;
+/// Stands for the allocator's lists of freed blocks, in the steps that depend on them.
+pub const FREE_LISTS: u64 = SEALED_HEAP - 8;
 /// Offsets into the code cache, by the low 16 bits of an indirect branch's target.
 pub const JUMPS: u64 = SHARED + 0x30_0000;
 pub const LOG: u64 = SHARED + 0x40_0000;
@@ -49,6 +51,11 @@ pub const HEAP: u64 = 0x10_8000_0000;
 pub const THREAD_HEAP_BYTES: u64 = 0x1_0000;
 pub const COMMON_HEAP: u64 = HEAP + PAGE + THREAD_HEAP_BYTES * MAX_THREADS as u64;
 pub const HEAP_END: u64 = HEAP + (1 << 37);
+
+/// Where the slot of a thread starts.
+pub const fn thread_heap(thread: usize) -> u64 {
+    HEAP + PAGE + thread as u64 * THREAD_HEAP_BYTES
+}
 
 /// The subject's own mappings: the main stack, the break, and then what `mmap` hands out.
 pub const MAPPINGS: u64 = 0x100_0000_0000;

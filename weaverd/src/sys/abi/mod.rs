@@ -96,6 +96,8 @@ pub struct Pace {
     pub until_choice: u32,
     /// Whether the next atomic operation is a step even though it is muted.
     pub next_atomic_is_step: bool,
+    /// Whether `malloc` hands out blocks that other threads have just freed, and so is a step.
+    pub takes_others_blocks: bool,
 }
 
 /// The size of the `xsave` area kept for each thread: enough for AVX-512.

@@ -49,6 +49,40 @@ pub struct Attributes {
     /// Whether its `malloc` hands out a block that it has just freed, and whether it had the chance.
     pub reuses_blocks: bool,
     pub could_reuse: bool,
+    /// Whether it has been handed a block that another thread had just freed.
+    pub took_others_block: bool,
+    pub allocations: Allocations,
+}
+
+/// What a thread has allocated in code that is searched. Sizes may share a bit of the masks.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Allocations {
+    /// The first block that it was given from its own part of the heap.
+    pub first_own: u64,
+    sizes: u64,
+    repeated_sizes: u64,
+}
+
+impl Allocations {
+    fn bit(size: u64) -> u64 {
+        1 << (size / 16 % 61)
+    }
+
+    pub fn note(&mut self, size: u64) {
+        self.repeated_sizes |= self.sizes & Self::bit(size);
+        self.sizes |= Self::bit(size);
+    }
+
+    /// Whether it may have asked for a block of this size.
+    pub fn has(&self, size: u64) -> bool {
+        self.sizes & Self::bit(size) != 0
+    }
+
+    /// Whether it may have asked for several.
+    pub fn has_several(&self, size: u64) -> bool {
+        self.repeated_sizes & Self::bit(size) != 0
+    }
 }
 
 impl Attributes {
@@ -94,6 +128,14 @@ pub fn is_clock(id: i32) -> bool {
 /// Whether seconds and nanoseconds make a `timespec` that the kernel accepts.
 pub fn is_valid_time([seconds, nanos]: [u64; 2]) -> bool {
     seconds as i64 >= 0 && nanos < SECOND
+}
+
+/// Whether other threads could tell when `thread` makes the quick call in its registers, so that
+/// weaverd must record it. A program that reads the clock has no proof anyway.
+pub fn is_observable(thread: &Context) -> bool {
+    // rt_sigprocmask, sigaltstack, sched_getaffinity, clock_getres, get_robust_list
+    let has_buffer = matches!(thread.registers.rax, 14 | 131 | 204 | 229 | 274);
+    has_buffer && thread.attributes.searched && thread.pace.muted == 0
 }
 
 /// Answers the system call in `thread`'s registers, if it is one of the quick ones.

@@ -150,6 +150,8 @@ impl Heap {
             return None;
         }
         let (class, size) = class_of(size);
+        let mut watched = self.tag(class).and(searched_thread()).map(|it| &mut it.allocations);
+        watched.iter_mut().for_each(|allocations| allocations.note(size));
         let used = self.take_recent(class, size, align).or_else(|| self.take_old(class, align));
         if let Some(block) = used {
             set_freed(block, size, false);
@@ -160,6 +162,10 @@ impl Heap {
         let start = if room > LARGEST_IN_SLOT { take_common(room)? } else { self.take_own(room)? };
         let block = (start + align) & !(align - 1);
         *word(block - 8) = size;
+        if let Some(allocations) = watched.filter(|it| it.first_own == 0 && room <= LARGEST_IN_SLOT)
+        {
+            allocations.first_own = block;
+        }
         self.bytes_in_use += size;
         Some((block, false))
     }
@@ -170,17 +176,24 @@ impl Heap {
         is_searched.then(|| ((self.thread as u64 + 1) << 8 | class as u64) << ADDRESS_BITS)
     }
 
-    /// The block that the running thread freed last, as glibc's cache for each thread would give,
-    /// if weaverd has chosen so.
+    /// If weaverd has chosen so, the block that the running thread freed last, as glibc's cache for
+    /// each thread would give, or the one that another thread did, as a shared list would.
     fn take_recent(&mut self, class: usize, size: u64, align: u64) -> Option<u64> {
-        let thread = searched_thread().filter(|it| it.reuses_blocks || !it.could_reuse)?;
-        let tag = self.tag(class)?;
+        let takes_others = crate::control().pace.takes_others_blocks;
+        let thread = searched_thread()?;
+        let takes = takes_others || thread.reuses_blocks;
+        let own = self.tag(class).filter(|_| takes || !thread.could_reuse)?;
         let recent = self.oldest.max(self.newest.saturating_sub(RECENT_FREES))..self.newest;
-        let fits = |entry: u64| entry - block_of(entry) == tag && entry & (align - 1) == 0;
+        let fits = |entry: u64| {
+            let tag = entry - block_of(entry);
+            let is_of_class = tag != 0 && (tag >> ADDRESS_BITS) as u8 == class as u8;
+            is_of_class && (tag != own) == takes_others && entry & (align - 1) == 0
+        };
         let index =
             recent.rev().map(|at| at % QUARANTINE_BLOCKS).find(|at| fits(self.quarantine[*at]))?;
-        thread.could_reuse = true;
-        thread.reuses_blocks.then(|| {
+        thread.could_reuse |= !takes_others;
+        thread.took_others_block |= takes_others;
+        takes.then(|| {
             self.quarantined_bytes = self.quarantined_bytes.saturating_sub(size);
             block_of(core::mem::take(&mut self.quarantine[index]))
         })
@@ -198,7 +211,7 @@ impl Heap {
     fn take_own(&mut self, bytes: u64) -> Option<u64> {
         let slot = &mut self.slots[self.thread % MAX_THREADS];
         if slot.next + bytes > slot.end {
-            let own = HEAP + PAGE + self.thread as u64 * THREAD_HEAP_BYTES;
+            let own = thread_heap(self.thread);
             slot.next = if slot.end == 0 { own } else { take_common(THREAD_HEAP_BYTES)? };
             slot.end = slot.next + THREAD_HEAP_BYTES;
         }

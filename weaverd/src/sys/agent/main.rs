@@ -124,7 +124,11 @@ extern "C" fn stopped() {
                 out(reg) thread.attributes.gs_base, options(nostack));
         }
     }
-    if control.reason != reason::SYSCALL || control.leaves_calls {
+    if control.reason != reason::SYSCALL {
+        return;
+    }
+    control.leaves_calls |= quick_calls::is_observable(thread);
+    if control.leaves_calls {
         return;
     }
     let Some(result) = quick_calls::answer(control, thread, &mut OwnMemory) else { return };

@@ -11,12 +11,86 @@ use table::{Length, Pointer};
 
 use super::{Call, name};
 use crate::engine::{Machine, Result};
-use crate::schedule::{Buffer, ThreadId};
+use crate::schedule::{Buffer, StepKind, ThreadId};
+use crate::sys::abi::flag;
+use crate::sys::abi::layout::{FREED_BITS, HEAP, HEAP_END};
 
 /// Each shared mapping of a file, with the file's inode.
 pub type MappedFiles = Vec<(Range<u64>, u64)>;
 
+/// What a step of a call names if only calls that could touch anything conflict with it, such as
+/// `kill`, `close` and `sched_setaffinity`: a kernel object that nothing writes.
+const SETTINGS: u64 = 3 << 1;
+
+fn pointers_of(call: Call) -> Option<&'static [Pointer]> {
+    match call.number {
+        SYS_fcntl | SYS_ioctl => table::command_pointers(call.number, call.arguments[1]),
+        SYS_prctl | SYS_arch_prctl => table::option_pointers(call.number, call.arguments[0]),
+        number => table::pointers(number),
+    }
+}
+
 impl Machine {
+    /// Makes a step of a call that is a thread's private business when libc or std starts the thread,
+    /// but not when the program makes it. If this says true, the call is made again after that step.
+    pub(super) fn steps_before(&mut self, call: Call) -> bool {
+        let [first, _, _, flags, ..] = call.arguments;
+        let (kind, objects) = match call.number {
+            SYS_getrandom | SYS_sigaltstack | SYS_arch_prctl => (StepKind::Local, 0),
+            // A signal that is sent just before it is unblocked arrives as one sent just after does.
+            SYS_rt_sigprocmask if !self.blocks_more_signals(call) => (StepKind::Local, 0),
+            SYS_rt_sigprocmask | SYS_sched_getaffinity | SYS_getcpu => {
+                (StepKind::Syscall, SETTINGS)
+            }
+            SYS_prctl if matches!(first as i32, PR_SET_NAME | PR_GET_NAME) => {
+                (StepKind::Syscall, SETTINGS)
+            }
+            SYS_prctl => (StepKind::Syscall, 0),
+            // It needs its descriptor. One that replaces a mapping takes a step for that.
+            SYS_mmap if flags as i32 & (MAP_ANONYMOUS | MAP_FIXED) == 0 => {
+                (StepKind::Syscall, SETTINGS)
+            }
+            _ => return false,
+        };
+        let takes_step = self.take_step_first(call, None);
+        if takes_step {
+            self.recorder.returns_as(call.thread, kind, objects);
+        }
+        takes_step
+    }
+
+    fn blocks_more_signals(&self, call: Call) -> bool {
+        let ([how, new, ..], blocked) = (call.arguments, self.context(call.thread).signal_mask);
+        how as i32 != SIG_UNBLOCK
+            && new != 0
+            && self.process.read_words(new).is_ok_and(|[signals]| signals & !blocked != 0)
+    }
+
+    /// The start of a buffer that a call has used although it had been freed.
+    pub(super) fn freed_buffer(&self, call: Call, result: i64) -> Option<u64> {
+        if result < 0 || !self.is_searched() || self.is_muted(call.thread) {
+            return None;
+        }
+        let may_be_freed = |address: u64| {
+            (HEAP..HEAP_END).contains(&address)
+                && self.process.shared.shadow(address) & flag::FREED != 0
+        };
+        let is_freed = |address: u64| {
+            let granule = (address - HEAP) / 16;
+            let bits = self.process.read_words(FREED_BITS + granule / 64 * 8);
+            bits.is_ok_and(|[bits]| bits >> (granule % 64) & 1 != 0)
+        };
+        let is_suspect = |pointer: &&Pointer| {
+            matches!(pointer.length, Length::Vectors | Length::Message)
+                || may_be_freed(call.arguments[pointer.argument])
+        };
+        let suspects = pointers_of(call)?.iter().filter(is_suspect);
+        let mut spans = suspects.flat_map(|pointer| self.spans(call, pointer, result as u64));
+        let freed =
+            spans.find(|&(start, size, _)| size > 0 && may_be_freed(start) && is_freed(start));
+        freed.map(|(start, ..)| start)
+    }
+
     /// Adds what a call has read and written to its thread's latest step. No other thread has run
     /// since that step.
     pub(super) fn note_buffers(&mut self, call: Call, result: i64) -> Result<()> {
@@ -27,10 +101,7 @@ impl Machine {
             return Ok(());
         }
         let step = steps.len() as u32 - 1;
-        let pointers = match call.number {
-            SYS_fcntl | SYS_ioctl => table::command_pointers(call.number, call.arguments[1]),
-            number => table::pointers(number),
-        };
+        let pointers = pointers_of(call);
         if pointers.is_none() && result >= 0 {
             let gap = format!("the memory that {} reads and writes is not seen", name(call.number));
             self.recorder.trace.gaps.insert(gap.into());
@@ -66,6 +137,7 @@ impl Machine {
             }
             Length::Returned { each } => result * each as u64,
             Length::String => self.read_string(address).len() as u64 + 1,
+            Length::Name => (self.read_string(address).len() as u64 + 1).min(15),
             Length::Descriptors => u64::from(call.arguments[0] as u32).div_ceil(64) * 8,
             Length::Address => {
                 let size = self.process.read_u32(next).unwrap_or(0);

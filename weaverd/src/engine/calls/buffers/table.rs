@@ -17,6 +17,8 @@ pub enum Length {
     },
     /// Through a terminator.
     String,
+    /// The same, but no longer than a thread's name can be.
+    Name,
     /// As the `socklen_t` says that the next argument points to.
     Address,
     /// A `fd_set` for as many descriptors as the first argument says.
@@ -121,6 +123,11 @@ calls! {
     SYS_gettimeofday => writes(0, TIME);
     SYS_time => writes(0, one::<time_t>());
     SYS_rt_sigprocmask => reads(1, SIGNALS), writes(2, SIGNALS);
+    SYS_rt_sigaction => reads(1, one::<[u64; 4]>()), writes(2, one::<[u64; 4]>());
+    SYS_sigaltstack => reads(0, one::<stack_t>()), writes(1, one::<stack_t>());
+    SYS_rt_sigqueueinfo => reads(2, one::<siginfo_t>());
+    SYS_rt_tgsigqueueinfo => reads(3, one::<siginfo_t>());
+    SYS_get_robust_list => writes(1, one::<usize>()), writes(2, one::<usize>());
     SYS_rt_sigpending => writes(0, SIGNALS);
     SYS_rt_sigtimedwait => reads(0, SIGNALS), writes(1, one::<siginfo_t>());
     SYS_wait4 => writes(1, one::<c_int>()), writes(3, one::<rusage>());
@@ -140,8 +147,8 @@ calls! {
     SYS_sched_setscheduler => reads(2, one::<c_int>());
     SYS_getcpu => writes(0, one::<c_uint>()), writes(1, one::<c_uint>());
 
-    // These have no pointers, or only to what libc's wrapper has copied to its own stack. A futex's
-    // word is the address of its step.
+    // These have no pointers, or only in a call that sleeps, takes a signal or starts a thread or a
+    // program. A futex's word is the address of its step.
     SYS_close | SYS_close_range | SYS_lseek | SYS_dup | SYS_dup2 | SYS_dup3 | SYS_flock | SYS_fsync
         | SYS_fdatasync | SYS_ftruncate | SYS_fallocate | SYS_fadvise64 | SYS_fchmod | SYS_fchown
         | SYS_fchdir | SYS_umask | SYS_socket | SYS_listen | SYS_shutdown | SYS_tee | SYS_eventfd
@@ -150,10 +157,9 @@ calls! {
         | SYS_mmap | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_msync | SYS_brk
         | SYS_mlock | SYS_munlock | SYS_membarrier | SYS_futex | SYS_clone | SYS_clone3 | SYS_fork
         | SYS_vfork | SYS_execve | SYS_execveat | SYS_set_tid_address | SYS_set_robust_list
-        | SYS_rseq | SYS_arch_prctl | SYS_prctl | SYS_sched_yield | SYS_nanosleep
+        | SYS_rseq | SYS_sched_yield | SYS_nanosleep
         | SYS_clock_nanosleep | SYS_alarm | SYS_pause | SYS_kill | SYS_tkill | SYS_tgkill
-        | SYS_rt_sigaction | SYS_rt_sigsuspend | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo
-        | SYS_sigaltstack | SYS_getpid | SYS_gettid | SYS_getppid | SYS_getuid | SYS_geteuid
+        | SYS_rt_sigsuspend | SYS_getpid | SYS_gettid | SYS_getppid | SYS_getuid | SYS_geteuid
         | SYS_getgid | SYS_getegid | SYS_getpgrp | SYS_getpgid | SYS_getsid | SYS_setpgid
         | SYS_setsid | SYS_getpriority | SYS_setpriority | SYS_sched_getscheduler
         | SYS_sched_get_priority_max | SYS_sched_get_priority_min | SYS_sync | SYS_syncfs => ;
@@ -176,6 +182,37 @@ pub fn command_pointers(number: c_long, command: u64) -> Option<&'static [Pointe
         FIONBIO => Some(const { &[reads(2, one::<c_int>())] }),
         TIOCGWINSZ => Some(const { &[writes(2, one::<winsize>())] }),
         TCGETS | FIOCLEX | FIONCLEX => Some(&[]),
+        _ => None,
+    }
+}
+
+/// The pointers of `prctl` or `arch_prctl`, which depend on the option.
+pub fn option_pointers(number: c_long, option: u64) -> Option<&'static [Pointer]> {
+    const ARCH_SET_BASE: std::ops::RangeInclusive<c_int> = 0x1001..=0x1002;
+    const ARCH_GET_BASE: std::ops::RangeInclusive<c_int> = 0x1003..=0x1004;
+    match option as c_int {
+        option if number == SYS_arch_prctl && ARCH_GET_BASE.contains(&option) => {
+            Some(const { &[writes(1, one::<u64>())] })
+        }
+        option if number == SYS_arch_prctl => ARCH_SET_BASE.contains(&option).then_some(&[]),
+        PR_SET_NAME => Some(const { &[reads(1, Length::Name)] }),
+        PR_GET_NAME => Some(const { &[writes(1, one::<[u8; 16]>())] }),
+        PR_GET_PDEATHSIG | PR_GET_CHILD_SUBREAPER => Some(const { &[writes(1, one::<c_int>())] }),
+        PR_SET_VMA => Some(const { &[reads(4, Length::String)] }),
+        PR_SET_PDEATHSIG
+        | PR_SET_CHILD_SUBREAPER
+        | PR_GET_DUMPABLE
+        | PR_SET_DUMPABLE
+        | PR_GET_KEEPCAPS
+        | PR_SET_KEEPCAPS
+        | PR_CAPBSET_READ
+        | PR_GET_TIMERSLACK
+        | PR_SET_TIMERSLACK
+        | PR_GET_NO_NEW_PRIVS
+        | PR_SET_NO_NEW_PRIVS
+        | PR_GET_THP_DISABLE
+        | PR_SET_THP_DISABLE
+        | PR_SET_PTRACER => Some(&[]),
         _ => None,
     }
 }
