@@ -75,6 +75,9 @@ impl Machine {
     pub(super) fn syscall(&mut self, thread: ThreadId) -> Flow {
         let call = self.call_of(thread);
         self.place(thread, self.registers(thread).rip, Position::Returning);
+        if self.steps_before(call) {
+            return Ok(None);
+        }
         let agent_tried = self.state.translated && !self.process.shared.control().leaves_calls;
         let quick =
             if agent_tried { Ok(None) } else { self.process.answer_quickly(thread.index()) };
@@ -91,6 +94,9 @@ impl Machine {
             Done::Returns(result) => {
                 self.state.world.thread_mut(thread).unfinished = None;
                 self.note_buffers(call, result)?;
+                if let Some(address) = self.freed_buffer(call, result) {
+                    return Ok(Some(Halt::Ended(Outcome::UseAfterFree { thread, address })));
+                }
                 self.route_signals()?;
                 let (translated, context) = (self.takes_steps(), self.context_mut(thread));
                 context.registers.rax = result as u64;
