@@ -51,6 +51,9 @@ as_on_linux! {
     spinning_child: 1,
     shared_spin: 3,
     private_memory: 30,
+    native_signals: 3,
+    terminal: 3,
+    timer_clocks: 2,
 }
 
 #[test]
@@ -58,6 +61,36 @@ fn a_child_that_cannot_be_controlled_runs_natively_and_is_a_gap() {
     let ran = explore(2, &[], &[&program("uncontrolled").path]);
     let gaps = ran.assert_verdict("pass").record()["gaps"].to_string();
     assert!(gaps.contains("setuid") && gaps.contains("ptrace"), "{gaps}");
+}
+
+#[test]
+fn no_signal_reaches_weaverd_or_leaves_the_program() {
+    explore(2, &[], &[&program("stray_signals").path]).assert_verdict("pass");
+}
+
+#[test]
+fn a_timer_is_no_gap_unless_it_counts_cpu_time() {
+    let ran = explore(2, &[], &[&program("signal_timer").path]);
+    assert!(!ran.assert_verdict("pass").record()["gaps"].to_string().contains("timer_"), "{ran}");
+    let ran = explore(2, &[], &[&program("timer_clocks").path, "in the first process"]);
+    ran.assert_status(2).assert_says("a CPU-time timer");
+}
+
+#[test]
+fn gdb_stops_at_a_failure_in_a_child() {
+    let program = program("child_deadlock");
+    let found = explore(200, &[], &[&program.path]);
+    let mut arguments = vec![found.assert_verdict("deadlock").token(), "--gdb"];
+    arguments.extend(["--gdb-arg=-batch", "--gdb-arg=-nx"]);
+    for command in ["continue", "print in_child", "thread apply all backtrace"] {
+        arguments.extend(["--gdb-arg=-ex", "--gdb-arg", command]);
+    }
+    support::weaverd("replay", &[&arguments[..], &["--", &program.path]].concat())
+        .assert_verdict("deadlock")
+        .assert_says("stopped at the failure: deadlock")
+        .assert_says("$1 = 1")
+        .assert_says("in forwards ()")
+        .assert_says("in backwards ()");
 }
 
 #[test]

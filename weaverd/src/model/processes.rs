@@ -86,6 +86,8 @@ pub struct Record {
     pub group: i32,
     /// `None` while it is in the session that weaverd was started in.
     pub session: Option<i32>,
+    /// The kernel's id for the group that it leads, once it runs natively.
+    pub real_group: Option<i32>,
     pub life: Life,
     /// What its parent has yet to wait for.
     pub unreported: Option<Change>,

@@ -7,6 +7,7 @@ pub mod agent;
 mod boot;
 mod children;
 mod family;
+pub mod family_signals;
 mod family_slices;
 mod guards;
 mod handover;

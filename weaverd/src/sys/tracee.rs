@@ -119,6 +119,12 @@ impl Tracee {
         unsafe { libc::syscall(libc::SYS_tkill, self.pid(), signal) };
     }
 
+    /// Sends a signal to its whole process, unless that has died.
+    pub fn send_to_process(self, signal: c_int) {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::kill(self.pid(), signal) };
+    }
+
     pub fn set_fs_base(self, base: u64) -> nix::Result<()> {
         self.request(libc::PTRACE_POKEUSER as _, offset_of!(user_regs_struct, fs_base), base)
     }

@@ -13,7 +13,7 @@ use crate::model::processes::ProcessId;
 use crate::process::OWN_SCRATCH;
 
 /// The parent of orphans.
-const INIT: i32 = 1;
+pub(super) const INIT: i32 = 1;
 
 impl Machine {
     /// Answers a call about ids, if it is one and is about the tree.
@@ -140,6 +140,7 @@ impl Machine {
         let [_, second, third, fourth, ..] = call.arguments;
         let address = match (call.number, second as i32, third as i32) {
             (SYS_fcntl, F_GETLK, _) => third + std::mem::offset_of!(flock, l_pid) as u64,
+            (SYS_ioctl, request, _) if matches!(request as Ioctl, TIOCGPGRP | TIOCGSID) => third,
             (SYS_getsockopt, SOL_SOCKET, SO_PEERCRED) => fourth,
             _ => return Ok(()),
         };

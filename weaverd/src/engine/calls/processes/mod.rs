@@ -12,6 +12,7 @@ mod objects;
 mod programs;
 mod sending;
 mod signal_timers;
+mod terminals;
 mod waiting;
 mod wording;
 
@@ -33,6 +34,9 @@ impl Machine {
             return Ok(Done::Halts(Halt::Paused));
         }
         if let Some(done) = self.tree_call(call)? {
+            return Ok(done);
+        }
+        if let Some(done) = self.stray_signal(call) {
             return Ok(done);
         }
         self.use_real_ids(&mut call);
@@ -78,7 +82,7 @@ impl Machine {
     /// Carries out a call that the model of the tree answers.
     fn tree_call(&mut self, call: Call) -> Result<Option<Done>> {
         match call.number {
-            SYS_timer_create => self.create_timer(call),
+            SYS_timer_create => self.create_timer(call).map(Some),
             SYS_timer_settime | SYS_timer_gettime | SYS_timer_getoverrun | SYS_timer_delete => {
                 self.timer_call(call).map(Some)
             }
@@ -96,6 +100,7 @@ impl Machine {
             | SYS_rt_sigqueueinfo
             | SYS_rt_tgsigqueueinfo
             | SYS_pidfd_send_signal => self.signal_processes(call),
+            SYS_ioctl | SYS_open | SYS_openat => self.terminal_call(call),
             _ => self.id_call(call),
         }
     }

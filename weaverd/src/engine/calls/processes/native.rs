@@ -83,13 +83,35 @@ impl Machine {
             && world.processes.those(|other| other.parent == Some(id)).is_empty()
     }
 
+    /// Lets the current process make a call that is not followed natively, if it can.
+    pub(super) fn release_or_refuse(&mut self, call: Call, what: &str) -> Result<Done> {
+        if !self.can_be_released() {
+            return Err(self.unsupported(call.thread, what.into()));
+        }
+        self.release_at_call(call, what)
+    }
+
+    /// Makes real what the current process has only in the model, before it is released.
+    pub(super) fn prepare_release(&mut self, thread: ThreadId) -> Result<()> {
+        for (number, arguments) in self.inheritance(thread) {
+            self.process.syscall(number, &arguments)?;
+        }
+        let id = self.current();
+        let own = &mut self.state.world.processes[id];
+        own.real_group = (own.group == own.pid).then_some(self.process.tracee().pid());
+        if own.session == Some(own.pid) {
+            self.process.syscall(SYS_setsid, &[])?;
+        } else if own.group == own.pid {
+            self.process.syscall(SYS_setpgid, &[0, 0])?;
+        }
+        Ok(())
+    }
+
     /// Has the current process make `call` again, and all that follows, natively.
     pub(super) fn release_at_call(&mut self, call: Call, what: &str) -> Result<Done> {
         // That makes every page of code executable again.
         self.start_translating()?;
-        for (number, arguments) in self.inheritance(call.thread) {
-            self.process.syscall(number, &arguments)?;
-        }
+        self.prepare_release(call.thread)?;
         let pc = self.registers(call.thread).rip - SYSCALL_BYTES;
         self.process.back_to_call(call.thread.index(), pc)?;
         self.release_process(&format!("uses {what}"))
@@ -107,8 +129,9 @@ impl Machine {
         self.after_kernel_change().map(|()| Done::Halts(Halt::Paused))
     }
 
-    /// Tells the parents of released processes that have ended.
+    /// Passes on the signals of native processes, and tells the parents of those that have ended.
     pub(in crate::engine) fn notice_native_ends(&mut self) -> Result<()> {
+        self.deliver_held_signals()?;
         for id in self.state.world.processes.those(|child| matches!(child.life, Life::Native(_))) {
             match self.real_pid(id).and_then(|pid| self.process.children.end_of(pid)) {
                 Some(Event::Exited(status)) => self.announce_end(id, Change::Exited(status))?,

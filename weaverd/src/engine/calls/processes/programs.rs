@@ -126,9 +126,7 @@ impl Machine {
             self.note_gap(format!("the program {why}, and so runs outside the scheduler"));
             return self.execute_natively(call);
         }
-        for (number, arguments) in self.inheritance(call.thread) {
-            self.process.syscall(number, &arguments)?;
-        }
+        self.prepare_release(call.thread)?;
         let Some(errno) = self.process.replace_image(call.number, &call.arguments)? else {
             return self.release_process(why);
         };

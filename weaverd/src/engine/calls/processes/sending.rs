@@ -2,6 +2,7 @@
 
 use libc::*;
 
+use super::ids::INIT;
 use crate::address::word_bytes;
 use crate::engine::calls::{Call, Done, fails};
 use crate::engine::run::Halt;
@@ -9,6 +10,7 @@ use crate::engine::{Machine, Result, Wait};
 use crate::model::processes::{Change, Life, ProcessId};
 use crate::model::signals::{Effect, Pending, bit};
 use crate::process::SignalInfo;
+use crate::process::family_signals::{Held, Recipient, aim_of, is_weaverd, signal_group};
 use crate::schedule::ThreadId;
 
 /// The `siginfo_t` of a signal from the process `sender`.
@@ -32,6 +34,12 @@ impl Machine {
         };
         let (number, sender) = (number as i32, self.current());
         let thread = tid.and_then(|tid| self.thread_with_tid(tid));
+        let signalled = match (call.number, first as i32, number) {
+            (SYS_kill, group @ ..-1, 0..=64) => {
+                self.signal_real_group(group.wrapping_neg(), number)?
+            }
+            _ => Vec::new(),
+        };
         let processes = &self.state.world.processes;
         let own = &processes[sender];
         let mut targets = match (call.number, first as i32) {
@@ -43,6 +51,12 @@ impl Machine {
             (SYS_kill, group @ ..0) => processes.those(|other| other.group == group.wrapping_neg()),
             (_, pid) => Vec::from_iter(processes.with_pid(pid)),
         };
+        targets.retain(
+            |id| !matches!(processes[*id].life, Life::Native(pid) if signalled.contains(&pid)),
+        );
+        if targets.is_empty() && !signalled.is_empty() {
+            return Ok(Some(Done::Returns(0)));
+        }
         if targets.is_empty() && (call.number, first as i32) != (SYS_kill, -1) {
             return Ok(None);
         }
@@ -64,6 +78,57 @@ impl Machine {
         }
         let goes_on = self.state.world.processes[sender].life == Life::Running;
         Ok(Some(if goes_on { Done::Returns(0) } else { Done::Halts(Halt::Paused) }))
+    }
+
+    /// Signals what a group's leader has started natively, which the model does not know. Returns
+    /// the real ids of the processes that were reached.
+    fn signal_real_group(&mut self, group: i32, signal: i32) -> Result<Vec<i32>> {
+        let leader = self.state.world.processes.all.iter().find(|it| it.pid == group);
+        let Some(real) = leader.and_then(|leader| leader.real_group) else { return Ok(Vec::new()) };
+        let signalled = signal_group(self.process.children.live(), real, signal);
+        self.after_kernel_change().map(|()| signalled)
+    }
+
+    /// Answers a call whose signal would leave the tree only because of how Weaver runs it.
+    pub(super) fn stray_signal(&self, call: Call) -> Option<Done> {
+        let (target, _) = aim_of(self.process.tracee(), call.number, call.arguments)?;
+        match target {
+            -1 => Some(Done::Returns(-i64::from(ESRCH))),
+            // These stand in for a parent that is not part of the program.
+            _ => (target == INIT || is_weaverd(target)).then_some(Done::Returns(0)),
+        }
+    }
+
+    /// Delivers what native processes have sent to those that are controlled.
+    pub(super) fn deliver_held_signals(&mut self) -> Result<()> {
+        for held in std::mem::take(&mut self.process.children.relay.held) {
+            let Held { sender, ancestor, recipient, signal } = held;
+            let processes = &self.state.world.processes;
+            if processes.is_empty() {
+                if !matches!(recipient, Recipient::Parent) {
+                    self.process.arrived.push(info(signal, SI_USER, sender));
+                }
+                continue;
+            }
+            let origin = self.with_real_pid(ancestor).map(|id| &processes[id]);
+            let targets = match recipient {
+                Recipient::Parent => Vec::from_iter(origin.and_then(|origin| origin.parent)),
+                Recipient::Process(pid) => {
+                    Vec::from_iter(processes.with_pid(pid).or_else(|| self.with_real_pid(pid)))
+                }
+                Recipient::Group(group) => processes.those(|other| other.group == group),
+                Recipient::OwnGroup => {
+                    let group = origin.unwrap_or(&processes[ProcessId::FIRST]).group;
+                    processes.those(|other| other.is_controlled() && other.group == group)
+                }
+                Recipient::All => processes.those(|other| other.is_controlled()),
+            };
+            let sender = self.with_real_pid(sender).map_or(sender, |id| processes[id].pid);
+            for target in targets {
+                self.send_to_process(target, None, info(signal, SI_USER, sender))?;
+            }
+        }
+        Ok(())
     }
 
     /// Sends the signal that `info` describes to a process, or to one of its threads.

@@ -11,10 +11,20 @@ use crate::model::signals::Pending;
 use crate::model::timers::{Timer, TimerId};
 
 impl Machine {
-    pub(super) fn create_timer(&mut self, call: Call) -> Result<Option<Done>> {
+    pub(super) fn create_timer(&mut self, call: Call) -> Result<Done> {
         let [clock, event, id_at, ..] = call.arguments;
-        if !matches!(clock as i32, CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI) {
-            return Ok(None);
+        match clock as i32 {
+            CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI => {}
+            ..0 | CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID => {
+                return self.release_or_refuse(call, "a CPU-time timer");
+            }
+            CLOCK_REALTIME_ALARM | CLOCK_BOOTTIME_ALARM => {
+                return self.release_or_refuse(call, "a timer that wakes the system");
+            }
+            CLOCK_MONOTONIC_RAW | CLOCK_REALTIME_COARSE | CLOCK_MONOTONIC_COARSE => {
+                return fails(EOPNOTSUPP);
+            }
+            _ => return fails(EINVAL),
         }
         let owner = self.current();
         let id =
@@ -28,7 +38,7 @@ impl Machine {
                 (SIGEV_NONE, ..) => (None, None),
                 (SIGEV_SIGNAL | SIGEV_THREAD, signal @ 1..=64, _) => (Some(signal), None),
                 (SIGEV_THREAD_ID, signal @ 1..=64, thread @ Some(_)) => (Some(signal), thread),
-                _ => return fails(EINVAL).map(Some),
+                _ => return fails(EINVAL),
             };
         self.process.write(id_at, &id.to_le_bytes())?;
         let world = &mut self.state.world;
@@ -44,7 +54,7 @@ impl Machine {
         world
             .timers
             .set(TimerId::Signal(id), Some(Timer { clock: clock as i32, ..Timer::default() }));
-        Ok(Some(Done::Returns(0)))
+        Ok(Done::Returns(0))
     }
 
     fn signal_timer(&mut self, id: i32) -> Option<&mut SignalTimer> {
