@@ -11,6 +11,7 @@ use libc::c_long;
 
 use self::file_calls::FileCalls;
 use super::boot::bare_syscall;
+use super::family_signals::Relay;
 use super::{Process, Stop, agent, to_kernel};
 use crate::address::Registers;
 use crate::error::Result;
@@ -31,6 +32,7 @@ pub struct Children {
     ended: Vec<(i32, Event)>,
     has_news: bool,
     file_calls: FileCalls,
+    pub relay: Relay,
 }
 
 impl Children {
@@ -53,14 +55,19 @@ impl Children {
         Ok(child.resume_through_syscalls(0)?)
     }
 
-    /// Whether one has ended since this was last asked.
+    /// Whether one has ended since this was last asked, or has a signal held.
     pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+        std::mem::take(&mut self.has_news) || !self.relay.held.is_empty()
     }
 
     /// How a descendant has ended, if it has.
     pub fn end_of(&self, pid: i32) -> Option<Event> {
         self.ended.iter().find(|(ended, _)| *ended == pid).map(|(_, event)| *event)
+    }
+
+    /// Every live thread.
+    pub fn live(&self) -> &[Tracee] {
+        &self.live
     }
 
     /// Whether `pid` is or was a descendant.
@@ -96,7 +103,8 @@ impl Children {
                 [child].into_iter().chain(former).for_each(|it| self.file_calls.forget(it));
             }
             Event::Syscall => {
-                if let Some(end) = self.file_calls.serve(child) {
+                let is_relayed = |call| self.relay.takes(child, call, &self.live);
+                if let Some(end) = self.file_calls.serve(child, is_relayed) {
                     return self.serve(child, end);
                 }
             }

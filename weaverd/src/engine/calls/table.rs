@@ -100,7 +100,6 @@ pub fn is_uncontrollable(number: c_long) -> bool {
                 | SYS_io_setup
                 | SYS_signalfd
                 | SYS_signalfd4
-                | SYS_timer_create
                 | SYS_semop
                 | SYS_semtimedop
                 | SYS_msgrcv

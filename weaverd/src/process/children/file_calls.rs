@@ -34,7 +34,11 @@ impl FileCalls {
     }
 
     /// Deals with a stop at either end of a call. Returns the process's end if that came meanwhile.
-    pub fn serve(&mut self, child: Tracee) -> Option<Event> {
+    pub fn serve(
+        &mut self,
+        child: Tracee,
+        is_relayed: impl FnOnce((c_long, [u64; 6])) -> bool,
+    ) -> Option<Event> {
         let running = self.running.remove(&child.pid());
         if let Some(None) = running {
             return None;
@@ -43,7 +47,7 @@ impl FileCalls {
         let mut caller = Caller::new(child, registers);
         let served = match running.flatten() {
             Some((asked, sequel)) => self.leave(&mut caller, asked, sequel),
-            None if registers.rax as i64 == NOT_IMPLEMENTED => self.enter(&mut caller),
+            None if registers.rax as i64 == NOT_IMPLEMENTED => self.enter(&mut caller, is_relayed),
             // The end of the call that started it.
             None => Ok(()),
         };
@@ -60,7 +64,11 @@ impl FileCalls {
         caller.end
     }
 
-    fn enter(&mut self, caller: &mut Caller) -> Result<()> {
+    fn enter(
+        &mut self,
+        caller: &mut Caller,
+        is_relayed: impl FnOnce((c_long, [u64; 6])) -> bool,
+    ) -> Result<()> {
         let asked = caller.asked;
         let refusal = |failure: Failure| failure.into_error(|| "a call in a child process".into());
         if asked.cs != CODE_SEGMENT_64 {
@@ -75,6 +83,7 @@ impl FileCalls {
         let plan = match request.number {
             // Their requests would go round the view. Programs fall back on ordinary calls.
             libc::SYS_io_uring_setup | libc::SYS_io_setup => Plan::Returns(NOT_IMPLEMENTED),
+            _ if is_relayed((request.number, arguments)) => Plan::Returns(0),
             _ => view.enter(caller, request).map_err(refusal)?,
         };
         let after = match plan {

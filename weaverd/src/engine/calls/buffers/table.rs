@@ -116,8 +116,10 @@ calls! {
     SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 =>
         writes(1, Returned { each: size_of::<epoll_event>() });
 
-    SYS_timerfd_settime => reads(2, one::<itimerspec>()), writes(3, one::<itimerspec>());
-    SYS_timerfd_gettime | SYS_getitimer => writes(1, one::<itimerspec>());
+    SYS_timer_create => reads(1, one::<sigevent>()), writes(2, one::<c_int>());
+    SYS_timerfd_settime | SYS_timer_settime =>
+        reads(2, one::<itimerspec>()), writes(3, one::<itimerspec>());
+    SYS_timerfd_gettime | SYS_timer_gettime | SYS_getitimer => writes(1, one::<itimerspec>());
     SYS_setitimer => reads(1, one::<itimerval>()), writes(2, one::<itimerval>());
     SYS_clock_gettime | SYS_clock_getres => writes(1, TIME);
     SYS_gettimeofday => writes(0, TIME);
@@ -162,7 +164,8 @@ calls! {
         | SYS_rt_sigsuspend | SYS_getpid | SYS_gettid | SYS_getppid | SYS_getuid | SYS_geteuid
         | SYS_getgid | SYS_getegid | SYS_getpgrp | SYS_getpgid | SYS_getsid | SYS_setpgid
         | SYS_setsid | SYS_getpriority | SYS_setpriority | SYS_sched_getscheduler
-        | SYS_sched_get_priority_max | SYS_sched_get_priority_min | SYS_sync | SYS_syncfs => ;
+        | SYS_sched_get_priority_max | SYS_sched_get_priority_min | SYS_sync | SYS_syncfs
+        | SYS_timer_getoverrun | SYS_timer_delete => ;
 }
 
 /// The pointers of `fcntl` or `ioctl`, which depend on the command.
