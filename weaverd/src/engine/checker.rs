@@ -10,7 +10,9 @@ use crate::process::{Image, Loaded};
 use crate::schedule::{
     Check, Choice, ChoiceKind, ChoicePoint, Rules, Step, StepKind, ThreadId, Trace,
 };
-use crate::semantics::atomics::{self, AtomicFunction, acquires, is_std, is_synchronising};
+use crate::semantics::atomics::{
+    self, AtomicFunction, acquires, is_atomic_function, is_std, is_synchronising,
+};
 use crate::sys::abi::{Note, Record};
 use crate::translate::{Site, SiteKind};
 
@@ -59,7 +61,14 @@ impl Natures {
                 return Some(Nature::Plain);
             }
             let is_runtime = |frame: &Frame| frame.location.is_some() && frame.is_runtime();
-            (is_std && file.frames(address).iter().all(is_runtime)).then_some(Nature::Trusted)
+            let frames = file.frames(address);
+            // An atomic that is inlined belongs to whoever called it.
+            let is_atomic =
+                |frame: &&Frame| frame.function.as_deref().is_some_and(is_atomic_function);
+            let caller =
+                frames.iter().find(|frame| !is_atomic(frame)).filter(|_| is_atomic(&&frames[0]));
+            (caller.is_some_and(is_runtime) || frames.iter().all(is_runtime))
+                .then_some(Nature::Trusted)
         };
         *known
             .entry((std::sync::Arc::as_ptr(&module.image), pc, question))
@@ -82,8 +91,8 @@ impl Natures {
     }
 }
 
-fn is_single_access(site: &Site) -> bool {
-    matches!(site.kind, SiteKind::Read | SiteKind::Write) && site.atomic.is_none() && !site.repeated
+fn is_load_or_store(site: &Site) -> bool {
+    matches!(site.kind, SiteKind::Read | SiteKind::Write) && site.atomic.is_none()
 }
 
 /// An atomic function's access that has been logged, and whose note is still to come.
@@ -166,10 +175,15 @@ impl Checker {
 
     /// Whether a step is a load or store that the model has no need of.
     #[inline]
-    pub fn is_repeat(&mut self, thread: ThreadId, site: &Site, address: u64) -> bool {
-        let manner =
-            site.size << 2 | u16::from(site.quiet) << 1 | u16::from(site.kind == SiteKind::Write);
-        is_single_access(site) && self.model.is_repeat(thread, address, manner)
+    pub fn is_repeat(&mut self, thread: ThreadId, site: &Site, record: &Record) -> bool {
+        const LARGEST: u32 = u16::MAX as u32 >> 2;
+        let size = site.bytes(record).min(LARGEST);
+        let manner = (size as u16) << 2
+            | u16::from(site.quiet) << 1
+            | u16::from(site.kind == SiteKind::Write);
+        is_load_or_store(site)
+            && self.model.is_repeat(thread, record.address, manner)
+            && size < LARGEST
     }
 
     /// Takes in an access that is no repeat, or a system call. `index` counts the steps before it, and `is_step` is
@@ -225,7 +239,7 @@ impl Checker {
         let only_counts = kind == StepKind::Atomic && !self.natures.acquires(modules, pc, !is_step);
         let classify = &mut self.natures.classifier(modules);
         match kind {
-            _ if is_step && is_single_access(site) => self.model.plain(access, classify),
+            _ if is_step && is_load_or_store(site) => self.model.plain(access, classify),
             _ if only_counts => self.model.count(access, classify),
             StepKind::Read | StepKind::Write | StepKind::Wait | StepKind::Exit => {
                 self.model.access(access, classify)

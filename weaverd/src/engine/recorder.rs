@@ -295,8 +295,7 @@ impl Machine {
                 recorder.order(joined, id, false);
             }
             let checker = &mut recorder.checker;
-            let is_checked =
-                checker.is_active && !(is_step && checker.is_repeat(id, site, record.address));
+            let is_checked = checker.is_active && !(is_step && checker.is_repeat(id, site, record));
             if !has_room && !is_checked {
                 continue;
             }
@@ -341,8 +340,7 @@ impl Machine {
                 SiteKind::Probe => StepKind::Probe,
                 _ => StepKind::Resume,
             };
-            let mut size =
-                u32::from(site.size).saturating_mul(if site.repeated { record.extra } else { 1 });
+            let mut size = site.bytes(record);
             match kind {
                 StepKind::Exit => (address, size) = (thread.exit_word, 4),
                 StepKind::Wait | StepKind::Wake => size = 4,

@@ -5,6 +5,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind, Register};
 
+use super::names::is_in_std;
 use crate::memory_model::Ordering;
 
 /// What an atomic function does.
@@ -138,14 +139,17 @@ pub fn ordering(number: u8) -> Option<Ordering> {
 /// Whether the function with this symbol is std's. Its fences may be gone even from a dev build,
 /// since std's generic code is shipped part-optimised. Weaver's own client counts as std too.
 pub fn is_std(mangled: &str) -> bool {
-    path_of(mangled).is_some_and(|path| {
-        ["std::", "core::", "alloc::", "weaver::"].iter().any(|name| path.starts_with(name))
-    })
+    is_in_std(mangled) || path_of(mangled).is_some_and(|path| path.starts_with("weaver::"))
 }
 
 /// Whether it is a part of std whose every access is taken on trust.
 pub fn is_synchronising(mangled: &str) -> bool {
     path_of(mangled).is_some_and(|path| SYNCHRONISING.iter().any(|module| path.starts_with(module)))
+}
+
+/// Whether the function with this demangled name is in `core::sync::atomic`.
+pub fn is_atomic_function(function: &str) -> bool {
+    function.trim_start_matches('<').starts_with("core::sync::atomic::")
 }
 
 /// Whether a function's demangled name says that its access may be atomic, given its source file.
@@ -155,7 +159,7 @@ pub fn may_be_atomic(function: &str, source: impl FnOnce() -> Option<std::rc::Rc
     let is_suggestive =
         name.is_some_and(|name| ["atomic", "load", "store"].iter().any(|word| name.contains(word)));
     // Inline assembly is how libraries make the atomics that std lacks.
-    function.starts_with("core::sync::atomic::")
+    is_atomic_function(function)
         || is_suggestive
             && !function.starts_with("core::")
             && source().is_none_or(|text| text.contains("asm!"))

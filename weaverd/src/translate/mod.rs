@@ -108,6 +108,14 @@ pub struct Site {
     code: u32,
 }
 
+impl Site {
+    /// How many bytes the step in `record` touches.
+    #[inline]
+    pub fn bytes(&self, record: &crate::sys::abi::Record) -> u32 {
+        u32::from(self.size).saturating_mul(if self.repeated { record.extra } else { 1 })
+    }
+}
+
 /// Where a stopped thread goes on. It stays valid when the translations are thrown away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
