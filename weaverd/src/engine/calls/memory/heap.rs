@@ -83,12 +83,11 @@ impl Machine {
                 choice: point.taken,
                 step: point.step,
                 other_step: None,
-                event: format!("gets from malloc the addresses that {who} has just freed").into(),
+                event: format!("gets from malloc the addresses that {who} has just freed"),
                 reason: format!(
                     "An allocator may hand out a freed block again at once, and glibc's does{when}. \
                      Two pointers can then be equal and yet name different objects."
-                )
-                .into(),
+                ),
             };
             let remarks = &mut self.recorder.trace.remarks;
             remarks.insert(remarks.partition_point(|other| other.step < point.step), remark);
