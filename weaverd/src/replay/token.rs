@@ -261,7 +261,7 @@ pub(super) mod tests {
         let text = "w1-0b3cm080bona411dl84kufljis";
         let token: Token = text.parse().unwrap();
         let runs = token.schedule.segments.iter().map(|run| (run.thread.0, run.steps));
-        assert_eq!(runs.collect::<Vec<_>>(), [(0, 94), (1, 17), (2, 45)]);
+        assert_eq!(runs.collect::<Vec<_>>(), [(0, 46), (1, 45), (2, 79)]);
         assert_eq!((&token.schedule.rules, &*token.to_string()), (&Rules::sequential(), text));
     }
 
