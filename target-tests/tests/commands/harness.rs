@@ -128,7 +128,7 @@ fn a_new_crate_finds_its_own_lines_and_fails_as_the_readme_shows() {
 
     let ran = test("--test=race");
     let printed = String::from_utf8_lossy(&ran.stdout);
-    let cause = block("```text\n").split("\n\n").nth(1).unwrap();
+    let cause = block("```text\n").split("\n\n").nth(2).unwrap();
     assert!(!ran.status.success() && printed.contains(cause), "{printed}");
 }
 
