@@ -137,3 +137,11 @@ fn one_choice_decides_a_loop_of_selects() {
     });
     assert_report(&result, "panic", &["select!"]);
 }
+
+#[test]
+fn a_runtimes_own_races_do_not_crowd_out_task_orders() {
+    for workers in [1, 2] {
+        let result = weaver::check(budget(24), || on_workers(workers, load_once(true)));
+        assert_report(&result, "panic", &[]);
+    }
+}

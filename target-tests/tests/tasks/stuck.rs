@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, oneshot};
 use tokio::task::yield_now;
 use tokio::time::{interval, sleep};
 
-use crate::{assert_report, budget, on_one_thread, pause};
+use crate::{assert_report, budget, on_one_thread, on_workers, pause};
 
 static A: Mutex<()> = Mutex::const_new(());
 static B: Mutex<()> = Mutex::const_new(());
@@ -113,4 +113,41 @@ fn a_long_count_on_paused_time_is_not_stuck() {
         })
     });
     assert_report(&result, "pass", &[]);
+}
+
+#[test]
+fn a_ticker_that_ends_late_in_only_some_orders_is_not_stuck() {
+    let result = weaver::check(budget(4), || {
+        on_one_thread(async {
+            let ready = tokio::spawn(async {});
+            let (send, done) = oneshot::channel();
+            tokio::spawn(async move {
+                let retries = if ready.is_finished() { 0 } else { 1100 };
+                for _ in 0..retries {
+                    sleep(Duration::from_millis(10)).await;
+                }
+                send.send(retries).unwrap();
+            });
+            weaver::observe(done.await.unwrap());
+        })
+    });
+    assert_report(&result, "pass", &[]);
+    assert_eq!(result.outcomes(), ["0", "1100"].into());
+}
+
+#[test]
+fn a_deadlock_that_takes_a_preemption_within_a_poll_is_found_beside_a_ticker() {
+    async fn at_once(first: &Mutex<()>, second: &Mutex<()>) {
+        let _first = first.lock().await;
+        let _second = second.lock().await;
+    }
+    let result = weaver::check(budget(150), || {
+        on_workers(2, async {
+            tokio::spawn(tick(Duration::from_secs(1)));
+            for task in [tokio::spawn(at_once(&A, &B)), tokio::spawn(at_once(&B, &A))] {
+                task.await.unwrap();
+            }
+        })
+    });
+    assert_report(&result, "livelock", CYCLE);
 }

@@ -27,7 +27,7 @@ fn awaits_reached(stall: &str) -> RunResult {
 #[test]
 fn a_long_stall_lands_a_timeout_at_each_await() {
     let result = awaits_reached("10s");
-    assert!(result.outcomes().is_superset(&["1", "2", "3"].into()), "{:?}", result.outcomes());
+    assert!(result.outcomes().is_superset(&["0", "1", "2", "3"].into()), "{:?}", result.outcomes());
 }
 
 #[test]
@@ -35,4 +35,19 @@ fn a_pass_names_the_timeout_that_never_fired() {
     let result = awaits_reached("50ms");
     assert_eq!(result.outcomes(), ["3"].into());
     assert_report(&result, "pass", &["the timeout of 5s at", "timeouts.rs:"]);
+}
+
+#[test]
+fn a_timeout_that_fires_early_is_told_as_a_stall() {
+    let result = weaver::check(budget(100), || {
+        on_one_thread(async {
+            let work = async {
+                sleep(Duration::from_millis(1)).await;
+                sleep(Duration::from_millis(1)).await
+            };
+            timeout(Duration::from_millis(20), work).await.unwrap();
+        })
+    });
+    assert_report(&result, "panic", &["It takes a stall"]);
+    assert!(!result.to_string().contains("order of tasks"), "{result}");
 }

@@ -11,8 +11,8 @@ use std::ops::Range;
 pub(crate) use branches::Branches;
 pub(crate) use holds::{HOLDS, Holds, Turn};
 use rustc_hash::FxHashMap;
-pub use stuck::Stuck;
 pub(crate) use stuck::Watch;
+pub use stuck::{Endings, Stuck};
 pub(crate) use timers::Timers;
 
 use crate::schedule::ThreadId;

@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Task;
+use super::{Task, Tasks};
 
 /// Code that has been polled more often than this may be a ticker.
 const POLLS_OF_A_TICKER: u64 = 8;
@@ -48,13 +48,39 @@ pub struct Watch {
     /// Since new code last ran, and since anything was last seen to matter to the test.
     since_progress: Stretch,
     since_interest: Stretch,
+    /// The functions polled since new code last ran.
+    tickers: FxHashSet<Option<u64>>,
     pub verdict: Option<Stuck>,
+}
+
+/// Whether a task of each function has been seen to end, in the executions that finished.
+#[derive(Default)]
+pub struct Endings(FxHashMap<u64, bool>);
+
+impl Endings {
+    /// Learns from an execution that finished.
+    pub fn learn(&mut self, tasks: &Tasks) {
+        for (_, task) in tasks.all() {
+            *self.0.entry(task.function).or_default() |= task.finished;
+        }
+    }
+
+    /// The patience with which to run a stuck execution again before it is reported. That others
+    /// finished sooner is enough only if they all left its tickers running.
+    pub fn patience_to_confirm(&self, watch: &Watch) -> Option<u64> {
+        let is_endless =
+            |ticker: &Option<u64>| ticker.is_some_and(|it| self.0.get(&it) == Some(&false));
+        let is_early = watch.verdict.as_ref()?.rounds <= MOST_ROUNDS;
+        (is_early && !watch.tickers.iter().all(is_endless))
+            .then_some(MOST_ROUNDS * WAITS_IN_A_ROUND)
+    }
 }
 
 impl Watch {
     /// Notes that the program may yet finish by itself.
     pub fn note_progress(&mut self, now: u64) {
         self.since_progress = Stretch { start: now, rounds: 0 };
+        self.tickers.clear();
         self.note_interest(now);
     }
 
@@ -74,6 +100,7 @@ impl Watch {
             self.note_progress(now);
             return has_waited;
         }
+        self.tickers.insert(task.map(|task| task.function));
         self.since_progress.rounds += u64::from(has_waited);
         self.since_interest.rounds += u64::from(has_waited);
         if task.is_none_or(|task| task.polls <= POLLS_OF_A_TICKER) {

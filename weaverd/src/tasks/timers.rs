@@ -32,8 +32,6 @@ pub struct Timers {
     pub repeats: bool,
     /// Whether they follow a paused clock, on which no stall has any effect.
     pub paused: bool,
-    /// Whether work was held up to make one fire.
-    pub were_hastened: bool,
     /// How far that clock has jumped.
     pub skipped: u64,
     /// When every timer that is not a ticker's will have fired.

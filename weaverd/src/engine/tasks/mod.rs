@@ -138,6 +138,10 @@ impl Machine {
     pub(super) fn conclude_tasks(&self, trace: &mut Trace) {
         trace.gaps.extend(self.timers_out_of_reach());
         self.drop_idle_points(trace);
+        if self.varies_tasks() && !self.state.hooked.workers.is_empty() {
+            let polls = self.tasks().polls().iter();
+            trace.polls = polls.map(|poll| (poll.thread, poll.steps.clone())).collect();
+        }
     }
 
     /// A program may do all its work on one thread, so its search starts at the first choice.

@@ -8,13 +8,14 @@ use crate::engine::machine::Phase;
 use crate::engine::run::Flow;
 use crate::engine::{Machine, Result};
 use crate::process::Loaded;
-use crate::schedule::{Choice, ChoiceKind, Gap, ThreadId};
+use crate::schedule::{Choice, ChoiceKind, Gap, Remark, ThreadId};
 use crate::sys::abi::quick_calls::{MONOTONIC_START, SECOND};
 
 const LONGEST_PATH: u64 = 4096;
 
 impl Machine {
-    /// Notes the deadline of a new `Sleep`. Stalling here makes an earlier timeout land on it.
+    /// Notes the deadline of a new `Sleep`. Stalling here makes an earlier timeout land on it, or
+    /// makes this one land on the first `.await` that it guards.
     pub(super) fn timer_is_set(&mut self, id: ThreadId, module: &Loaded) -> Flow {
         let registers = self.registers(id);
         let (seconds, nanos) = (registers.rsi, u64::from(registers.rdx as u32));
@@ -23,16 +24,16 @@ impl Machine {
         else {
             return Ok(None);
         };
-        let stalls = if self.varies_tasks() && !self.state.hooked.mutes_tickers {
-            self.useful_stalls()
-        } else {
-            Vec::new()
-        };
         // `#[track_caller]` adds an argument, in the versions that have it.
         let location = Some(registers.r8).filter(|location| module.is_constant(*location));
         let site = location.unwrap_or(self.context(id).pace.callers.into());
         let now = self.task_time();
         self.state.hooked.tasks.timers.set(site, now, deadline);
+        let stalls = if self.varies_tasks() && !self.state.hooked.mutes_tickers {
+            self.useful_stalls()
+        } else {
+            Vec::new()
+        };
         if !stalls.is_empty() {
             let choice = self.choose(id, ChoiceKind::Poll, 1 + stalls.len() as u32);
             if let Some(index) = choice.alternative.checked_sub(1) {
@@ -65,13 +66,7 @@ impl Machine {
 
     pub(super) fn stall(&mut self, choice: Choice, nanos: u64, event: &str) -> Result<()> {
         let time = format_duration(Duration::from_millis(nanos.div_ceil(1_000_000)));
-        self.remark(
-            choice,
-            format!("{event} {time}"),
-            "Work can be that slow on a busy machine, and timers then fire first. \
-             `--stall` sets the limit.",
-        );
-        self.state.hooked.tasks.timers.were_hastened = true;
+        self.remark(choice, format!("{event} {time}"), Remark::STALL);
         self.state.world.stalled += nanos;
         self.advance_clock(self.now() + nanos)
     }

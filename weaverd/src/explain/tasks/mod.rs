@@ -9,7 +9,7 @@ use super::wording::at;
 use crate::debuginfo::awaits::{Awaits, Value};
 use crate::debuginfo::{Frame, Target, short_name};
 use crate::engine::Machine;
-use crate::report::{Finding, Need, Verdict, list};
+use crate::report::{Finding, Verdict, list};
 use crate::semantics::executors::is_executor_crate;
 use crate::tasks::{Executor, Task, TaskId};
 
@@ -25,7 +25,6 @@ pub fn tell(machine: &Machine, finding: &mut Finding) {
     if matches!(finding.verdict, Verdict::Deadlock | Verdict::Livelock) {
         waits::tell(machine, finding);
     }
-    finding.needs.extend(machine.tasks().timers.were_hastened.then_some(Need::Stall));
     let has_column = |task: &TaskId| finding.threads.contains(&task.to_string());
     let named = machine.tasks().all().map(|(task, _)| task).filter(has_column).take(MOST_NAMED);
     let origins: Vec<String> = named
