@@ -7,7 +7,7 @@ use super::trials::Trials;
 use super::wording::at;
 use crate::debuginfo::Frame;
 use crate::report::{Need, count};
-use crate::schedule::{Choice, ChoiceKind, Remark, ThreadId};
+use crate::schedule::{Choice, ChoiceKind, Remark, ThreadId, Trace};
 
 /// How many choices get a sentence of their own.
 const MOST_FACTS: usize = 3;
@@ -75,6 +75,12 @@ impl Told {
     }
 }
 
+/// What a failure takes if it takes this choice.
+pub fn need_of(choice: Choice, trace: &Trace) -> Need {
+    let stalls = trace.remarks.iter().any(|remark| remark.choice == choice && remark.is_stall());
+    if stalls { Need::Stall } else { Need::Choice(choice.kind) }
+}
+
 /// The last unusual choices of a run, in order.
 pub fn told(run: &Run) -> Vec<Told> {
     let trace = &run.execution.trace;
@@ -92,11 +98,13 @@ pub fn told(run: &Run) -> Vec<Told> {
         .chain(trace.remarks.iter().rev().take(MOST_SHOWN).rev().cloned())
         .collect();
     remarks.sort_by_key(|remark| remark.step);
-    let tell = |Remark { choice, step, event, reason, .. }| {
+    let tell = |remark: Remark| {
+        let need = need_of(remark.choice, trace);
+        let Remark { choice, step, event, reason, .. } = remark;
         let (thread, step) = (choice.thread, run.index_of(step as usize));
         let is_own = |at: &usize| trace.steps[*at].thread == thread;
         let place = (step..trace.steps.len()).find(is_own).or_else(|| (0..step).rfind(is_own));
-        Told { thread, step, place, event, reason, need: Need::Choice(choice.kind) }
+        Told { thread, step, place, event, reason, need }
     };
     remarks.into_iter().map(tell).collect()
 }

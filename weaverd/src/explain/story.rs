@@ -203,6 +203,8 @@ fn delay_fact(delay: &Delay, examined: &Examined, threads: &[String]) -> String 
         format!(
             "It takes a stall of {length}: {thread}'s timeout{place} fires while another thread could still run."
         )
+    } else if place.is_empty() {
+        format!("It takes a stall of {length} while {thread} runs.")
     } else {
         format!("It takes a stall of {length} while {thread} is{place}.")
     }

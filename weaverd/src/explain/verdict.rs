@@ -3,9 +3,10 @@
 use nix::sys::signal::Signal;
 use weaver::protocol::{Failure, decode};
 
+use super::choices::need_of;
 use super::panics::{Handled, Printed, fatal_panics, first_panic, last_words};
 use crate::engine::{Execution, Outcome};
-use crate::report::{Finding, Need, Verdict};
+use crate::report::{Finding, Verdict};
 
 /// The status with which a Rust program or libtest exits after a panic.
 const PANIC_STATUS: i32 = 101;
@@ -107,7 +108,12 @@ pub(super) fn outline(execution: &Execution, handled: &Handled) -> Finding {
         message,
         facts: Vec::from_iter(earlier),
         location: panics.first().and_then(Printed::location),
-        needs: execution.schedule.choices.iter().map(|choice| Need::Choice(choice.kind)).collect(),
+        needs: execution
+            .schedule
+            .choices
+            .iter()
+            .map(|choice| need_of(*choice, &execution.trace))
+            .collect(),
         output: without_harness(&output).to_owned(),
         ..Finding::new(verdict(&execution.outcome, !panics.is_empty()))
     }

@@ -18,6 +18,7 @@ use crate::schedule::{
     View,
 };
 use crate::search::{Claim, Holds, Profile, Strategy, StrategyName, bounds_in_words};
+use crate::tasks::Endings;
 
 /// A livelock whose state never repeats is one that has waited this many times longer than any
 /// execution that finished, and at least this long.
@@ -26,16 +27,16 @@ const LEAST_PATIENCE: u64 = 2_000_000;
 /// Executions of up to this many steps are analysed whole, once a survey has shown their length.
 const MOST_ANALYSED_STEPS: u64 = 1_500_000;
 
-/// Repeats an execution's grants, this time counting every step.
-struct Recount(std::vec::IntoIter<Option<Grant>>);
+/// Repeats an execution's grants, and logs its steps in this detail.
+struct Repeat(std::vec::IntoIter<Option<Grant>>, Detail);
 
-impl Scheduler for Recount {
+impl Scheduler for Repeat {
     fn choose(&mut self, view: &View) -> Option<Grant> {
         self.0.next()?.filter(|grant| view.of(grant.thread).is_possible())
     }
 
     fn detail(&self) -> Detail {
-        Detail::Everything
+        self.1
     }
 }
 
@@ -95,6 +96,7 @@ pub(super) struct Searcher<'a> {
     spins: Spins,
     /// The most that a finished execution has waited.
     most_waits: Option<u64>,
+    endings: Endings,
 }
 
 fn new_strategy(options: &SearchOptions, job: usize) -> Box<dyn Strategy> {
@@ -129,6 +131,7 @@ impl<'a> Searcher<'a> {
             recogniser: Recogniser::default(),
             spins: Spins::default(),
             most_waits: None,
+            endings: Endings::default(),
         }
     }
 
@@ -149,8 +152,7 @@ impl<'a> Searcher<'a> {
 
     /// Runs the next execution, if there is one.
     pub fn next(&mut self, time_left: Option<Duration>) -> Result<Option<Execution>> {
-        self.subject
-            .set_patience(self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits)));
+        self.subject.set_patience(self.patience());
         if self.length == Length::Unknown
             && let Some(failure) = self.survey(time_left)?
         {
@@ -165,14 +167,38 @@ impl<'a> Searcher<'a> {
         let mut choices = planner.choices();
         choices.fixed.extend(choice_of(seed));
         self.subject.set_choices(choices);
+        let detail = planner.detail();
         let execution = match self.length {
             Length::Medium => self.subject.execute(&mut Scheduled(&mut Unabridged(planner)))?,
             _ => self.subject.execute(&mut Scheduled(planner))?,
         };
+        let execution = self.confirm(execution, detail)?;
         if execution.outcome == Outcome::Pass {
+            self.endings.learn(self.subject.machine.tasks());
             self.most_waits = self.most_waits.max(Some(self.subject.machine.state.world.waits));
         }
         Ok(Some(execution))
+    }
+
+    fn patience(&self) -> Option<u64> {
+        self.most_waits.map(|waits| LEAST_PATIENCE.max(PATIENCE_FACTOR * waits))
+    }
+
+    /// Gives an execution that was left with only tickers longer to finish. If it still does not, the
+    /// short one stands, since that is far cheaper to shrink and to replay.
+    fn confirm(&mut self, execution: Execution, detail: Detail) -> Result<Execution> {
+        let watch = &self.subject.machine.tasks().watch;
+        let Some(longer) = self.endings.patience_to_confirm(watch) else { return Ok(execution) };
+        let (grants, usual) = (self.subject.machine.recorder.grants.clone(), self.patience());
+        let mut repeat = |patience| {
+            self.subject.set_patience(patience);
+            self.subject.execute(&mut Scheduled(&mut Repeat(grants.clone().into_iter(), detail)))
+        };
+        let longer = repeat(Some(longer))?;
+        match longer.outcome {
+            Outcome::Livelock | Outcome::Abandoned => repeat(usual),
+            _ => Ok(longer),
+        }
     }
 
     /// Plans the next execution and gives its seed, unless the search is over.
@@ -291,7 +317,8 @@ impl<'a> Searcher<'a> {
         if recorder.counts_everything {
             return Ok(failure.schedule);
         }
-        let mut recount = Recount(std::mem::take(&mut recorder.grants).into_iter());
+        let mut recount =
+            Repeat(std::mem::take(&mut recorder.grants).into_iter(), Detail::Everything);
         let fixed = failure.schedule.choices;
         self.subject.set_choices(ChoicePlan { fixed, ..ChoicePlan::default() });
         Ok(self.subject.execute(&mut Scheduled(&mut recount))?.schedule)

@@ -106,6 +106,14 @@ pub struct Remark {
 impl Remark {
     /// Stands in a reason for the words that say where the other step is.
     pub const OTHER_PLACE: &str = "{place}";
+    /// The reason of every choice that holds work up until a timer is due.
+    pub const STALL: &str = "Work can be that slow on a busy machine, and timers then fire first. \
+                             `--stall` sets the limit.";
+
+    /// Whether the choice let time pass, whatever its kind.
+    pub fn is_stall(&self) -> bool {
+        self.reason == Remark::STALL
+    }
 }
 
 /// How an execution is to choose.

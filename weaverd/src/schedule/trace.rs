@@ -117,6 +117,8 @@ pub struct Trace {
     pub unseen: BTreeSet<super::Unseen>,
     /// The choice points that it passed, in order.
     pub choice_points: Vec<ChoicePoint>,
+    /// The thread and the steps of each poll of an async task, if a runtime has worker threads.
+    pub polls: Vec<(ThreadId, std::ops::Range<u64>)>,
     /// What to say of its unusual choices.
     pub remarks: Vec<Remark>,
     /// Why it cannot be part of a proof.

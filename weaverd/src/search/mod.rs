@@ -12,6 +12,7 @@ mod priorities;
 mod profile;
 mod reversal;
 mod strategy;
+mod task_orders;
 mod uniform;
 mod walk;
 

@@ -7,6 +7,7 @@ use super::bounded::Bounded;
 use super::draws::WithChoices;
 use super::pct::Pct;
 use super::reversal::Reversal;
+use super::task_orders::TaskOrders;
 use super::uniform::Uniform;
 use super::walk::Walk;
 use super::{Claim, Profile, Strategy};
@@ -15,6 +16,8 @@ use crate::schedule::{ChoicePlan, Detail, Grant, Scheduler, Trace, View};
 
 /// How many executions reversal has to itself. Most bugs and most small tests end within them.
 const HEAD_START: u64 = 24;
+/// For this many of the others' executions, task orders get one each. Then they get one for four.
+const EVEN_SHARE: u64 = 64;
 
 /// A strategy that users can ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +88,17 @@ impl StrategyName {
                 Some(Reversal::new(seed, shard))
             }
         };
-        Box::new(Portfolio { reversal, samplers, turn: None, executions: 0, samples: 0, leading })
+        let task_orders = (leading && reversal.is_some()).then(|| TaskOrders::new(seed));
+        Box::new(Portfolio {
+            reversal,
+            samplers,
+            task_orders,
+            varies_tasks: false,
+            turn: None,
+            executions: 0,
+            samples: 0,
+            leading,
+        })
     }
 }
 
@@ -93,6 +106,9 @@ impl StrategyName {
 struct Portfolio {
     reversal: Option<Reversal>,
     samplers: Vec<Box<dyn Strategy>>,
+    task_orders: Option<TaskOrders>,
+    /// Whether it is the turn of `task_orders`, whatever `turn` says.
+    varies_tasks: bool,
     /// The sampler whose turn it is, if it is not reversal's.
     turn: Option<usize>,
     executions: u64,
@@ -102,6 +118,9 @@ struct Portfolio {
 
 impl Portfolio {
     fn current(&self) -> &dyn Strategy {
+        if let Some(task_orders) = self.task_orders.as_ref().filter(|_| self.varies_tasks) {
+            return task_orders;
+        }
         match (self.turn, &self.reversal) {
             (None, Some(reversal)) => reversal,
             (turn, _) => &*self.samplers[turn.unwrap_or(0)],
@@ -117,6 +136,7 @@ impl Portfolio {
 impl Scheduler for Portfolio {
     fn choose(&mut self, view: &View) -> Option<Grant> {
         match self.turn {
+            _ if self.varies_tasks => self.task_orders.as_mut()?.choose(view),
             Some(turn) => self.samplers[turn].choose(view),
             None => self.reversal.as_mut()?.choose(view),
         }
@@ -129,6 +149,13 @@ impl Scheduler for Portfolio {
 
 impl Strategy for Portfolio {
     fn plan(&mut self, profile: &Profile) -> bool {
+        let is_due = self.executions < EVEN_SHARE || self.executions.is_multiple_of(4);
+        self.varies_tasks = is_due
+            && !self.varies_tasks
+            && self.task_orders.as_mut().is_some_and(|task_orders| task_orders.plan(profile));
+        if self.varies_tasks {
+            return true;
+        }
         self.executions += 1;
         if let Some(reversal) = &mut self.reversal {
             let is_its_turn = match (self.leading, reversal.may_exhaust()) {
@@ -152,6 +179,14 @@ impl Strategy for Portfolio {
     }
 
     fn learn(&mut self, trace: &Trace, analysis: Option<&Analysis>) {
+        // The first execution is the usual one.
+        let is_of_tasks = self.varies_tasks || self.executions == 1;
+        if let Some(task_orders) = self.task_orders.as_mut().filter(|_| is_of_tasks) {
+            task_orders.learn(trace, analysis);
+        }
+        if self.varies_tasks {
+            return;
+        }
         // What a random execution reached is a place to reverse races from, too.
         let is_wanted = self.turn.is_none() || analysis.is_some() && !self.may_exhaust();
         if let Some(reversal) = self.reversal.as_mut().filter(|_| is_wanted) {
