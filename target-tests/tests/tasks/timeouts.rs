@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use weaver::RunResult;
 
-use crate::{assert_report, budget, on_one_thread};
+use crate::{assert_report, budget, on_one_thread, on_workers};
 
 fn awaits_reached(stall: &str) -> RunResult {
     weaver::check(budget(100).stall(stall), || {
@@ -50,4 +50,19 @@ fn a_timeout_that_fires_early_is_told_as_a_stall() {
     });
     assert_report(&result, "panic", &["It takes a stall"]);
     assert!(!result.to_string().contains("order of tasks"), "{result}");
+}
+
+#[test]
+fn a_sleeping_task_overtakes_a_held_one_on_a_worker() {
+    let result = weaver::check(budget(600), || {
+        on_workers(1, async {
+            let early = tokio::spawn(async {});
+            let late = tokio::spawn(async move {
+                sleep(Duration::from_millis(10)).await;
+                early.is_finished()
+            });
+            assert!(late.await.unwrap(), "overtaken");
+        })
+    });
+    assert_report(&result, "panic", &["overtaken"]);
 }

@@ -15,6 +15,8 @@ const LONGEST_HOLD: u32 = 40;
 pub const HOLDS: [u32; 4] = [LONGEST_HOLD, 1, 2, 4];
 /// After this many, an execution takes its executors' own order.
 const MOST_REQUEUES: u32 = 4000;
+/// A tokio worker counts a poll and up to three more from its LIFO slot as one turn of its batch.
+const POLLS_IN_A_WORKERS_TURN: u32 = 4;
 
 impl Executor {
     /// How many turns of its tasks pass, at most, before it looks at its timers, its deferred
@@ -45,6 +47,8 @@ pub struct Holds {
     /// Requeues since the last turn, and in all.
     fruitless: u32,
     requeues: u32,
+    /// Whether a stall has made timers due that a worker must get round to.
+    pub awaits_workers_timers: bool,
 }
 
 /// What becomes of a task whose turn has come.
@@ -64,7 +68,8 @@ impl Holds {
             return Turn::Due;
         }
         let turns = self.turns;
-        let quiet = executor.batch() + self.held.len() as u32;
+        let polls = if self.awaits_workers_timers { POLLS_IN_A_WORKERS_TURN } else { 1 };
+        let quiet = polls * executor.batch() + self.held.len() as u32;
         if self.fruitless > quiet {
             // The task that was held last goes first, so that holding them all reverses them.
             let latest = self.held.iter().max_by_key(|(_, hold)| hold.rank).map(|(task, _)| *task);

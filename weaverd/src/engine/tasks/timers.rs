@@ -67,6 +67,8 @@ impl Machine {
     pub(super) fn stall(&mut self, choice: Choice, nanos: u64, event: &str) -> Result<()> {
         let time = format_duration(Duration::from_millis(nanos.div_ceil(1_000_000)));
         self.remark(choice, format!("{event} {time}"), Remark::STALL);
+        let hooked = &mut self.state.hooked;
+        hooked.tasks.holds.awaits_workers_timers |= hooked.workers.contains(&choice.thread);
         self.state.world.stalled += nanos;
         self.advance_clock(self.now() + nanos)
     }
