@@ -54,6 +54,31 @@ fn spinlock(buggy: bool) {
     both(add, add);
 }
 
+/// Reports show a type of this name as one operation, but its orderings are the program's own.
+struct SpinLock(AtomicBool);
+
+impl SpinLock {
+    fn lock(&self) {
+        while self.0.swap(true, Acquire) {
+            std::hint::spin_loop();
+        }
+    }
+
+    fn unlock(&self, buggy: bool) {
+        self.0.store(false, unless(buggy, Release)); // inside the lock
+    }
+}
+
+fn lock_type(buggy: bool) {
+    let lock = SpinLock(AtomicBool::new(false));
+    let set = || {
+        lock.lock();
+        TOTAL.set(1);
+        lock.unlock(buggy);
+    };
+    both(set, set);
+}
+
 fn failure_ordering(buggy: bool) {
     let (state, payload) = (AtomicU8::new(0), Plain::new(0));
     let publish = || {
@@ -224,6 +249,7 @@ fn main() {
     let buggy = arguments[1] == "buggy";
     match arguments[2].as_str() {
         "spinlock" => spinlock(buggy),
+        "lock-type" => lock_type(buggy),
         "failure-ordering" => failure_ordering(buggy),
         "reference-count" => reference_count(buggy),
         "release-sequence" => release_sequence(buggy),

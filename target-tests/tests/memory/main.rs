@@ -54,6 +54,12 @@ fn a_race_names_its_variable_and_the_missing_edge() {
 }
 
 #[test]
+fn an_ordering_inside_a_lock_is_named_at_its_own_line() {
+    let report = pair(&RUST, "lock-type", "data-race");
+    assert_holds(&report, &format!("the store at {} is Relaxed", marked("inside the lock")));
+}
+
+#[test]
 fn a_failed_exchange_has_its_failure_ordering() {
     assert_holds(&pair(&RUST, "failure-ordering", "data-race"), "is Relaxed; with Acquire");
 }

@@ -35,6 +35,11 @@ impl Calls {
     pub fn is_acquiring(&self) -> bool {
         matches!(self.operation, Some(Operation::Lock | Operation::ReadLock))
     }
+
+    /// The program's own frames, with those inside its lock, where an ordering may be at fault.
+    pub fn with_inside(&self) -> impl Iterator<Item = &Frame> {
+        self.inside.iter().chain(&self.own)
+    }
 }
 
 /// One step, examined.

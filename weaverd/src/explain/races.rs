@@ -31,7 +31,8 @@ pub fn place_missed_stores(subject: &mut Subject, execution: &mut Execution) -> 
     if !missed.is_empty() {
         let calls = calls_at(subject, &execution.schedule, &mut Inspector::default(), &missed)?;
         for remark in remarks {
-            let frame = remark.other_step.and_then(|step| calls.get(&step.into())?.own.first());
+            let frame =
+                remark.other_step.and_then(|step| calls.get(&step.into())?.with_inside().next());
             remark.reason = remark.reason.replace(Remark::OTHER_PLACE, &at(frame));
         }
     }
@@ -97,8 +98,9 @@ pub fn describe(subject: &mut Subject, execution: &Execution, finding: &mut Find
     let wanted = weak.chain(race.accesses.map(|access| (access.step.into(), address))).collect();
     let mut inspector = Inspector::default();
     let calls = calls_at(subject, &execution.schedule, &mut inspector, &wanted)?;
-    let frames =
-        |access: &Access| calls.get(&access.step.into()).map_or(&[][..], |calls| &calls.own);
+    let stacks: BTreeMap<u64, Vec<_>> =
+        calls.iter().map(|(step, calls)| (*step, calls.with_inside().cloned().collect())).collect();
+    let frames = |access: &Access| stacks.get(&access.step.into()).map_or(&[][..], Vec::as_slice);
     let location =
         |access: &Access| frames(access).first().and_then(|frame| frame.location.clone());
 
