@@ -80,6 +80,8 @@ pub struct Subject {
     pub(crate) results: Vec<Vec<u8>>,
     told: usize,
     pub(crate) time_limit: Duration,
+    /// How long the latest execution took to reach its searched part.
+    pub(crate) set_up_time: Duration,
     pinned: Option<Pinned>,
     /// The kinds of data race that nothing excuses.
     pub(super) unexcused_races: rustc_hash::FxHashSet<[(u64, u32); 2]>,
@@ -157,6 +159,7 @@ impl Subject {
             results: Vec::new(),
             told: 0,
             time_limit: DEFAULT_TIME_LIMIT,
+            set_up_time: Duration::ZERO,
             pinned: Some(pinned),
             unexcused_races: Default::default(),
         })
@@ -233,7 +236,10 @@ impl Subject {
         self.follow_seed();
         self.restart()?;
         self.spent = true;
-        let outcome = match self.prepare()? {
+        let began = Instant::now();
+        let early_end = self.prepare()?;
+        self.set_up_time = began.elapsed();
+        let outcome = match early_end {
             Some(outcome) => outcome,
             None => self.drive(driver)?,
         };

@@ -1,7 +1,7 @@
 //! One worker of a search: a subject, a strategy, and what their executions teach.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxBuildHasher;
 
@@ -167,11 +167,16 @@ impl<'a> Searcher<'a> {
         let mut choices = planner.choices();
         choices.fixed.extend(choice_of(seed));
         self.subject.set_choices(choices);
-        let detail = planner.detail();
+        let (detail, began) = (planner.detail(), Instant::now());
         let execution = match self.length {
             Length::Medium => self.subject.execute(&mut Scheduled(&mut Unabridged(planner)))?,
             _ => self.subject.execute(&mut Scheduled(planner))?,
         };
+        // Without a time limit, a search must not depend on the machine's speed.
+        if time_left.is_some() {
+            let set_up = self.subject.set_up_time * u32::from(self.turn == Turn::Sweeper);
+            self.seeds.charge(set_up, began.elapsed());
+        }
         let execution = self.confirm(execution, detail)?;
         if execution.outcome == Outcome::Pass {
             self.endings.learn(self.subject.machine.tasks());
