@@ -92,6 +92,8 @@ pub(super) struct Searcher<'a> {
     length: Length,
     profile: Profile,
     knowledge: Knowledge,
+    /// Whether locks and their kin are recognised, and taken as single operations.
+    is_reducing: bool,
     recogniser: Recogniser,
     spins: Spins,
     /// The most that a finished execution has waited.
@@ -128,6 +130,7 @@ impl<'a> Searcher<'a> {
             length: Length::Short,
             profile: Profile::default(),
             knowledge,
+            is_reducing: matches!(options.strategy, StrategyName::Auto | StrategyName::Reversal),
             recogniser: Recogniser::default(),
             spins: Spins::default(),
             most_waits: None,
@@ -273,6 +276,11 @@ impl<'a> Searcher<'a> {
             }
             // Whether the length is a gap is not known before the survey.
             let gaps = analysis.gaps.iter().filter(|_| self.length != Length::Unknown);
+            // Some deep bugs fall sooner without reduction. With no proof to lose, half the jobs drop it.
+            if self.job % 2 == 1 && gaps.clone().any(|gap| gap.hides_schedules()) {
+                self.is_reducing = false;
+                self.knowledge.roles.clear();
+            }
             trace.gaps.extend(gaps.map(|gap| gap.in_words().into()));
         }
         self.profile.learn(trace);
@@ -292,9 +300,7 @@ impl<'a> Searcher<'a> {
 
     fn analyse(&mut self, execution: &Execution) -> Result<Analysis> {
         let (sharing, mut idle) = (Sharing::of(&execution.trace), Vec::new());
-        let is_reducing =
-            matches!(self.options.strategy, StrategyName::Auto | StrategyName::Reversal);
-        if is_reducing && execution.trace.whole {
+        if self.is_reducing && execution.trace.whole {
             self.recogniser.learn(self.subject, execution, &sharing, &mut self.knowledge)?;
             if self.strategy.may_exhaust() {
                 idle =

@@ -85,7 +85,8 @@ impl StrategyName {
             StrategyName::Random => None,
             StrategyName::Auto => {
                 samplers.insert(0, pct(!seed));
-                Some(Reversal::new(seed, shard))
+                let reversal = Reversal::new(seed, shard);
+                Some(if leading { reversal } else { reversal.ignoring_new_pairs() })
             }
         };
         let task_orders = (leading && reversal.is_some()).then(|| TaskOrders::new(seed));

@@ -78,7 +78,8 @@ pub struct Reversal {
     queue: BinaryHeap<Queued>,
     tries: FxHashMap<u64, u32>,
     seen: FxHashSet<u64>,
-    pairs: FxHashSet<(u64, u64)>,
+    /// The contexts that have raced, in order, unless new pairs get no preference.
+    pairs: Option<FxHashSet<(u64, u64)>>,
     /// `None` once the space is known to be too large, or not to be captured by its traces.
     ledger: Option<Ledger>,
     started: bool,
@@ -108,7 +109,7 @@ impl Reversal {
             queue: BinaryHeap::new(),
             tries: FxHashMap::default(),
             seen: FxHashSet::default(),
-            pairs: FxHashSet::default(),
+            pairs: Some(FxHashSet::default()),
             ledger: Some(Ledger::default()),
             started: false,
             shard,
@@ -126,6 +127,11 @@ impl Reversal {
             is_beyond_proof: false,
             gap: None,
         }
+    }
+
+    /// The same search, but with no preference for executions in which new code races.
+    pub fn ignoring_new_pairs(self) -> Reversal {
+        Reversal { pairs: None, ..self }
     }
 
     fn cost(&self, candidate: &Candidate) -> u32 {
@@ -170,11 +176,12 @@ impl Reversal {
     /// Whether an execution has a write and a later access, in two threads, whose code has not met
     /// in that order before.
     fn meets_new_pair(&mut self, trace: &Trace, analysis: &Analysis) -> bool {
-        let known = self.pairs.len();
+        let Some(pairs) = &mut self.pairs else { return false };
+        let known = pairs.len();
         let context = |step: &u32| trace.steps[*step as usize].context();
         let races = analysis.races.iter().filter(|race| race.required);
-        self.pairs.extend(races.map(|race| (context(&race.first), context(&race.second))));
-        self.pairs.len() > known
+        pairs.extend(races.map(|race| (context(&race.first), context(&race.second))));
+        pairs.len() > known
     }
 
     fn record(&mut self, history: &Rc<History>) {
