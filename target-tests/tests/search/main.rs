@@ -111,10 +111,10 @@ fn hashes() {
 
 #[test]
 fn a_proof_covers_a_hundred_seeds_and_says_so() {
-    let ran = support::run_test(&["--explore", "--executions", "200"], "hashes");
+    let ran = support::run_test(&["--explore", "--jobs", "1", "--executions", "200"], "hashes");
     assert!(is_complete(ran.assert_says("100 seeds of random bytes")));
     assert_eq!(executions(&ran), 100);
-    let ran = support::run_test(&["--explore", "--executions", "99"], "hashes");
+    let ran = support::run_test(&["--explore", "--jobs", "1", "--executions", "99"], "hashes");
     assert_gap(&ran, "the budget ended first");
 }
 
